@@ -1,0 +1,124 @@
+package planlimit
+
+import (
+	"math"
+	"time"
+
+	"github.com/planlimit/planlimit/internal/count"
+)
+
+// A Decision is the outcome of one request.
+type Decision struct {
+	// Limiter is the name from [WithName], after "shadow:" for a shadow limiter.
+	Limiter string
+
+	// Allowed says whether the request is served. Code says why it is refused, or
+	// in [WithShadow] mode why it would be, and is otherwise empty.
+	Allowed bool
+	Code    Code
+
+	// Limit names the limit that refused or, for an admitted request, the one
+	// that is nearest to refusing. It is empty if there is none.
+	Limit string
+
+	// RetryAfter is the wait until a refused request would fit, and zero if
+	// waiting cannot help.
+	RetryAfter time.Duration
+
+	// Err is the cause of a refusal that no limit made. Canceled is set if that
+	// cause is the end of the request's own context, which is not an outage.
+	Err      error
+	Canceled bool
+
+	// Caller is zero unless it was identified and valid. Its Key is blank, but
+	// [Caller.KeyDigest] and the limiter's methods still know it.
+	Caller Caller
+
+	Cost     int64   // what the request counts against quotas, if admitted
+	Overage  int64   // the part of Cost that is overage
+	Warning  bool    // a quota has reached the warning threshold
+	MaxBatch int     // the caller's batch size, overrides applied
+	Usage    []Usage // of each limit that applied, this request included
+
+	StoreTime time.Duration // spent waiting for the store; set for observers
+
+	receipt *receipt // what Settle changes
+	shadows *receipt // where Settle looks for shadow limiters
+}
+
+// Usage is where a caller stands against one limit.
+type Usage struct {
+	Limit  string        // the limit's name
+	PerKey bool          // the figures are for the caller's key alone
+	Window time.Duration // of a rolling limit; zero for a quota
+
+	// Max is the included amount, overrides applied, and MaxOverage how much
+	// more is served. Either may be Unlimited.
+	Max, MaxOverage int64
+
+	Used      int64 // overage included
+	Overage   int64
+	Remaining int64 // of Max; Unlimited if Max is
+
+	// Start and Reset bound a quota's open period. For a rolling limit Start is
+	// zero, and Reset is when it next gives calls back.
+	Start, Reset time.Time
+}
+
+func (c *call) decision() Decision {
+	d := Decision{
+		Limiter: c.name, Allowed: c.served(), RetryAfter: c.wait,
+		Err: c.err, Canceled: c.reason == canceled, StoreTime: c.storeTime,
+	}
+	if c.reason != nil {
+		d.Code = c.reason.code
+	}
+	if c.plan != nil {
+		d.Caller, d.MaxBatch = c.callerWithoutKey(), c.maxBatch()
+	}
+	if c.counted {
+		d.Cost, d.Warning, d.Usage = c.cost, c.warning(), c.usage()
+		for i := range c.limits {
+			d.Overage = max(d.Overage, c.req.Counts[i].NewOverage)
+		}
+		if c.decisive >= 0 {
+			d.Limit = c.limits[c.decisive].name
+		}
+	}
+	return d
+}
+
+func (c *call) callerWithoutKey() Caller {
+	if c.req.Key == [16]byte{} {
+		c.req.Key = c.caller.KeyDigest()
+	}
+	caller := c.caller
+	caller.Key, caller.digest = "", c.req.Key
+	return caller
+}
+
+func (c *call) maxBatch() int {
+	if o := c.caller.override(batchName, c.now); o != nil {
+		return int(min(o.Max, math.MaxInt))
+	}
+	return c.plan.maxBatch
+}
+
+func (c *call) usage() []Usage {
+	usage := make([]Usage, len(c.limits))
+	for i := range usage {
+		c.readUsage(i, &usage[i])
+	}
+	return usage
+}
+
+func (c *call) readUsage(i int, u *Usage) {
+	charge, n := &c.req.Charges[i], &c.req.Counts[i]
+	u.Limit, u.PerKey, u.Window = charge.Name, charge.PerKey, charge.Window
+	u.Max, u.MaxOverage = charge.Max, charge.MaxOverage
+	u.Used, u.Overage, u.Remaining = n.Used, n.Overage, count.Room(charge, n)
+	u.Reset = time.Unix(0, c.resetAt(i)).In(c.zone)
+	if !charge.Rolling() {
+		u.Start = time.Unix(n.Start, 0).In(c.zone)
+	}
+}

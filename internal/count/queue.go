@@ -1,0 +1,40 @@
+package count
+
+// A queue holds entries in about five bytes each, so that the logs of many busy
+// accounts fit the processor's cache. The oldest is kept decoded.
+type queue struct {
+	head  entry
+	total int64 // of every amount; zero when the queue is empty
+	last  int64 // expiry of the entry pushed last
+	read  int   // where in rest the entry after head starts
+	rest  []byte
+}
+
+func (q *queue) push(e entry) {
+	if q.total == 0 {
+		q.head = e
+	} else {
+		q.makeRoom()
+		q.rest = appendEntry(q.rest, e, q.last)
+	}
+	q.total += e.amount
+	q.last = e.expiry
+}
+
+// makeRoom reuses the space of popped entries before the buffer has to grow.
+// It waits for a quarter to be free, so the copying is constant per entry.
+func (q *queue) makeRoom() {
+	const typicalEntry = 8
+	if cap(q.rest)-len(q.rest) < typicalEntry && q.read >= len(q.rest)/4 {
+		q.rest = q.rest[:copy(q.rest, q.rest[q.read:])]
+		q.read = 0
+	}
+}
+
+func (q *queue) pop() {
+	if q.total -= q.head.amount; q.total > 0 {
+		next, size := readEntry(q.rest[q.read:], q.head.expiry)
+		q.head = next
+		q.read += size
+	}
+}

@@ -1,0 +1,172 @@
+// Package memory is the engine of planlimit.MemoryStore.
+package memory
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"iter"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/planlimit/planlimit/internal/count"
+	"github.com/planlimit/planlimit/ledger"
+)
+
+// There are enough shards that growing one, even at millions of accounts, holds
+// up a request for well under a millisecond.
+const shardCount = 256
+
+// A Store keeps accounts in sharded tables, and has no goroutine of its own.
+type Store struct {
+	seed        maphash.Seed
+	maxAccounts int64
+	shapes      sync.Map
+	sweepers    [2]sweeper // for the real clock, and for replaced ones
+	shards      [shardCount]shard
+	accounts    atomic.Int64
+}
+
+type shard struct {
+	sync.Mutex
+	table
+	latest int64    // the latest monotonic time that the shard was used at
+	shape  *shape   // of the account added last: a good guess for the next
+	_      [48]byte // keeps neighbours' locks off this cache line
+}
+
+// New returns a store that holds at most maxAccounts accounts.
+func New(maxAccounts int) *Store {
+	return &Store{seed: maphash.MakeSeed(), maxAccounts: int64(maxAccounts)}
+}
+
+var epoch = time.Now()
+
+// Monotonic returns nanoseconds on the store's clock, which starts at Unix time
+// and never steps. It costs half of what [time.Now] does.
+func Monotonic() int64 { return epoch.UnixNano() + int64(time.Since(epoch)) }
+
+// MonotonicAt converts a reading of [time.Now] to the store's clock.
+func MonotonicAt(t time.Time) int64 { return epoch.UnixNano() + int64(t.Sub(epoch)) }
+
+func (s *Store) locate(account string) (*shard, uint32) {
+	hash := maphash.String(s.seed, account)
+	return &s.shards[hash%shardCount], uint32(hash>>32) | 1
+}
+
+// now returns the time for a request that holds the shard's lock. A reading
+// taken before the lock may have been overtaken, which must not look like a
+// clock stepping back.
+func (sh *shard) now(clock ledger.Clock, monotonic int64) int64 {
+	if clock != nil {
+		return clock.Now().UnixNano()
+	}
+	sh.latest = max(sh.latest, monotonic)
+	return sh.latest
+}
+
+// Charge is the method of planlimit.Store, given a fresh reading of [Monotonic].
+func (s *Store) Charge(r *ledger.Request, monotonic int64) (bool, error) {
+	s.sweepIfDue(r, monotonic)
+	admitted, stored := s.apply(r, monotonic, false)
+	if !stored {
+		s.sweep(r, monotonic)
+		admitted, stored = s.apply(r, monotonic, false)
+	}
+	if !stored {
+		return false, fmt.Errorf("the memory store is full at %d accounts: raise WithMaxAccounts", s.maxAccounts)
+	}
+	return admitted, nil
+}
+
+// Adjust is the method of planlimit.Store. It may exceed the cap on accounts.
+func (s *Store) Adjust(r *ledger.Request) { s.apply(r, Monotonic(), true) }
+
+func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted, stored bool) {
+	sh, hash := s.locate(r.Account)
+	sh.Lock()
+	defer sh.Unlock()
+
+	a := sh.find(hash, r.Limiter, r.Account)
+	isNew := a == nil
+	if isNew {
+		if sh.shape == nil || sh.shape.limiter != r.Limiter {
+			sh.shape = shape{limiter: r.Limiter, known: &s.shapes}.intern()
+		}
+		a = &account{shape: sh.shape}
+	}
+	if now := sh.now(r.Clock, monotonic); adjust {
+		count.Adjust(a, r, now)
+	} else if admitted = count.Charge(a, r, now); !admitted {
+		return false, true
+	}
+	if a.shape.clock != r.Clock && slices.ContainsFunc(r.Charges, func(c ledger.Charge) bool { return c.Amount != 0 }) {
+		reclocked := *a.shape
+		reclocked.clock = r.Clock
+		a.shape = reclocked.intern()
+	}
+	if isNew && !a.empty() {
+		if s.accounts.Add(1) > s.maxAccounts && !adjust {
+			s.accounts.Add(-1)
+			return false, false
+		}
+		a.setID(r.Account)
+		sh.insert(hash, a)
+		sh.shape = a.shape
+	}
+	return admitted, true
+}
+
+// Periods is the method of planlimit.Store. It locks for one account at a time.
+func (s *Store) Periods(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Period, error] {
+	return func(yield func(ledger.Period, error) bool) {
+		var periods []ledger.Period
+		for sh, a := range s.accountsOf(&q) {
+			if err := ctx.Err(); err != nil {
+				yield(ledger.Period{}, err)
+				return
+			}
+			periods = periods[:0]
+			sh.Lock()
+			if a.shape.limiter == q.Limiter {
+				periods = a.appendPeriods(periods, &q)
+			}
+			sh.Unlock()
+			for _, p := range periods {
+				if !yield(p, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// accountsOf yields at least the accounts that q asks for, holding no lock.
+func (s *Store) accountsOf(q *ledger.Query) iter.Seq2[*shard, *account] {
+	return func(yield func(*shard, *account) bool) {
+		if q.Account != "" {
+			sh, hash := s.locate(q.Account)
+			sh.Lock()
+			a := sh.find(hash, q.Limiter, q.Account)
+			sh.Unlock()
+			if a != nil {
+				yield(sh, a)
+			}
+			return
+		}
+		var accounts []*account
+		for i := range s.shards {
+			sh := &s.shards[i]
+			sh.Lock()
+			accounts = append(accounts[:0], sh.accounts...)
+			sh.Unlock()
+			for _, a := range accounts {
+				if a != nil && !yield(sh, a) {
+					return
+				}
+			}
+		}
+	}
+}
