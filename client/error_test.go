@@ -66,7 +66,7 @@ func TestCheckResponseLeavesTheBodyAsItWas(t *testing.T) {
 	t.Run("a long one", func(t *testing.T) {
 		content := strings.Repeat("0123456789", 100_000)
 		original := &trackedBody{Reader: strings.NewReader(content)}
-		resp := &http.Response{StatusCode: 429, Body: original}
+		resp := &http.Response{StatusCode: http.StatusTooManyRequests, Body: original}
 		require.Error(t, client.CheckResponse(resp))
 		require.Equal(t, 16<<10, original.read)
 		require.Zero(t, original.closed)
@@ -76,7 +76,7 @@ func TestCheckResponseLeavesTheBodyAsItWas(t *testing.T) {
 	})
 	t.Run("a broken one", func(t *testing.T) {
 		failure := errors.New("connection reset")
-		resp := &http.Response{StatusCode: 429, Body: io.NopCloser(io.MultiReader(strings.NewReader("{"), iotest.ErrReader(failure)))}
+		resp := &http.Response{StatusCode: http.StatusTooManyRequests, Body: io.NopCloser(io.MultiReader(strings.NewReader("{"), iotest.ErrReader(failure)))}
 		require.EqualError(t, client.CheckResponse(resp), "request refused: 429 Too Many Requests")
 		body, err := io.ReadAll(resp.Body)
 		require.ErrorIs(t, err, failure)

@@ -3,7 +3,6 @@ package client_test
 import (
 	"errors"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"time"
@@ -24,7 +23,7 @@ func startAPI(limits ...planlimit.Limit) *httptest.Server {
 func fetch(c *http.Client, url string) {
 	resp, err := c.Get(url)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	resp.Body.Close()
 	fmt.Println(resp.Status)
@@ -101,7 +100,7 @@ func ExampleCheckResponse() {
 
 	resp, err := c.Get(api.URL)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer resp.Body.Close()
 	if refusal, ok := errors.AsType[*client.RateLimitError](client.CheckResponse(resp)); ok {

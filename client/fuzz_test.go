@@ -25,7 +25,7 @@ func FuzzResponse(f *testing.F) {
 	f.Add("X-RateLimit-Limit: 1\nX-RateLimit-Reset: 9223372036854775807.999999999999", `[`)
 
 	f.Fuzz(func(t *testing.T, header, body string) {
-		resp := &http.Response{StatusCode: 429, Header: headers(header), Body: io.NopCloser(strings.NewReader(body))}
+		resp := &http.Response{StatusCode: http.StatusTooManyRequests, Header: headers(header), Body: io.NopCloser(strings.NewReader(body))}
 
 		seen := map[string]bool{}
 		for _, l := range client.ParseLimits(resp.Header).All {

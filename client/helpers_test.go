@@ -117,7 +117,7 @@ func (p reply) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 		w.Header()[http.CanonicalHeaderKey(name)] = values
 	}
 	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
-	io.WriteString(w, p.body)
+	_, _ = io.WriteString(w, p.body)
 }
 
 // headers keeps the letter case of names and the spaces around values.

@@ -121,6 +121,19 @@ func TestKeysAndRedirects(t *testing.T) {
 		get(t, s.client(), "http://api.example.com", "X-Api-Key: k")
 		require.Equal(t, []string{"k", "k"}, s.sent("X-API-Key"))
 	})
+	t.Run("a request's own value in the WithKeys header is a key too", func(t *testing.T) {
+		s := redirects([]string{api, "https://other.example"})
+		get(t, s.client(client.WithKeys(api, "X-Token", "k")), api, "X-Token: mine")
+		require.Equal(t, []string{"mine", ""}, s.sent("X-Token"))
+	})
+	t.Run("a redirect from who knows where gets no key", func(t *testing.T) {
+		s := script(ok)
+		req := request(t.Context(), "GET", api, "Authorization: mine", nil)
+		req.Response = &http.Response{}
+		_, err := do(s.client(client.WithKeys(api, "X-Token", "k")), req)
+		require.NoError(t, err)
+		require.Empty(t, s.calls[0].header)
+	})
 	t.Run("CheckRedirect may give the new host its own key", func(t *testing.T) {
 		s := redirects([]string{api, "https://other.example"})
 		c := s.client()

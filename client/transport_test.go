@@ -187,7 +187,7 @@ func TestRoundTripperContract(t *testing.T) {
 			r.Body.Close()
 			size := sizes[0]
 			sizes = sizes[1:]
-			return &http.Response{StatusCode: 429, Body: track(strings.Repeat("x", size)), Request: r}, nil
+			return &http.Response{StatusCode: http.StatusTooManyRequests, Body: track(strings.Repeat("x", size)), Request: r}, nil
 		}), client.WithMaxAttempts(3), client.WithKeys(api, "X-API-Key", "secret"))
 
 		first := track("payload")
