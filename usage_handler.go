@@ -1,0 +1,243 @@
+package planlimit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/planlimit/planlimit/internal/usagepage"
+	"github.com/planlimit/planlimit/ledger"
+)
+
+const (
+	usageLimitName = "usage:minute" // no limit of a plan has a colon
+	usageViews     = 60             // a minute
+	usageDays      = 30
+)
+
+// UsageHandler returns a handler that shows callers their own usage. It answers
+// GET and HEAD with JSON or, if the Accept header prefers HTML, with a page that
+// needs no script or other asset.
+//
+// It identifies callers, refuses them and reports to observers as
+// [Limiter.Handler] does, but it charges none of the plan's limits, so it still
+// answers when they are used up. Instead each account has 60 calls a minute,
+// under the name "usage:minute", and the limit headers describe that limit.
+// It protects the store, so it holds even under [WithShadow].
+//
+// Mount it outside Handler, or pass over it with [WithSkip]. Beneath Handler a
+// request must first pass the plan, so a caller whose quota is used up is
+// refused, and the plan's rolling limits count the call. The quota that it took
+// is given back where [FromContext] works, and otherwise stays spent.
+//
+// In the JSON, null stands for [Unlimited] and times are in the limiter's zone:
+//
+//	{
+//	  "account": "acme", "plan": "growth", "as_of": "2026-03-10T12:00:00Z", "max_batch": 1000,
+//	  "limits": [
+//	    {"name": "month", "period": "month", "per_key": false, "max": 150000, "max_overage": null,
+//	     "used": 151200, "overage": 1200, "remaining": 0, "warning": true,
+//	     "starts_at": "2026-03-01T00:00:00Z", "resets_at": "2026-04-01T00:00:00Z"}
+//	  ],
+//	  "overrides": [{"limit": "month", "max": 150000, "plan_max": 100000, "until": "2026-04-01T00:00:00Z"}],
+//	  "history": {"limit": "day", "per_key": false, "days": [{"date": "2026-03-10", "used": 4100, "overage": 0}]}
+//	}
+//
+// The figures of a limit are those of [Usage]. Its period is "day", "month" or
+// "rolling"; a rolling limit has "window_seconds" in place of "starts_at", and a
+// limit marked [Limit.On] has "group". Only overrides in force are listed, without
+// "until" if they have no end. The history is the last 30 days, or as many as are
+// kept, of a daily quota marked [Limit.Keep], oldest first and with zeros for idle
+// days. It is null if the plan has no such quota or the caller is anonymous.
+func (l *Limiter) UsageHandler() http.Handler {
+	return &usageHandler{l, newLimit("", PerMinute(usageViews).Named(usageLimitName)), usagepage.New()}
+}
+
+type usageHandler struct {
+	limiter *Limiter
+	views   *limit
+	page    *usagepage.Page
+}
+
+func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h.page.Protect(w.Header())
+	rec := h.limiter.receiptIn(r.Context())
+	if rec != nil {
+		rec.giveBack(r.Context(), isQuota)
+	}
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, http.StatusText(http.StatusMethodNotAllowed), http.StatusMethodNotAllowed)
+		return
+	}
+
+	c := h.limiter.newCall()
+	doc := h.answer(c, r)
+	if c.served() && doc.Body == nil {
+		c.writeRefusal(w, r) // a shadow would serve it, but there is nothing to show
+	}
+	if c.concludeOnce(w, r, rec) && doc.Body != nil {
+		w.Header().Set("Content-Type", doc.ContentType)
+		w.Header().Set("Content-Length", strconv.Itoa(len(doc.Body)))
+		_, _ = w.Write(doc.Body) // it fails only if the client has gone
+	}
+}
+
+// answer decides the request and renders its report. If it returns no document,
+// c holds the reason.
+func (h *usageHandler) answer(c *call, r *http.Request) (none usagepage.Document) {
+	ctx := r.Context()
+	if !c.identifyCaller(r) {
+		return none
+	}
+	if err := c.open(); err != nil {
+		c.fail(err)
+		return none
+	}
+	c.add(h.views, 1)
+	if c.charge(ctx); c.reason != nil {
+		return none
+	}
+	report, err := c.usageReport(ctx)
+	if err != nil {
+		c.failStore(ctx, cmp.Or(errors.Unwrap(err), err)) // which wraps it again
+		return none
+	}
+	doc, err := h.page.Render(r, report)
+	if err != nil {
+		c.fail(fmt.Errorf("planlimit: showing usage: %w", err))
+		return none
+	}
+	return doc
+}
+
+// concludeOnce is conclude for a request that may have a receipt already. Its
+// decision is then replaced, so that observers still hear of one.
+func (c *call) concludeOnce(w http.ResponseWriter, r *http.Request, rec *receipt) (served bool) {
+	if rec == nil {
+		return c.conclude(w, r)
+	}
+	defer c.release()
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	return rec.amend(w, r, c, isQuota)
+}
+
+// usageReport reads where c's caller stands. It makes a call of its own, so that
+// the plan's limits stay out of c's decision.
+func (c *call) usageReport(ctx context.Context) (*usagepage.Report, error) {
+	began := time.Now()
+	defer func() { c.storeTime += time.Since(began) }()
+
+	reading := c.newCall()
+	defer reading.release()
+	reading.caller, reading.plan = c.caller, c.plan
+	reading.start()
+	if err := reading.read(ctx, c.plan.limits...); err != nil {
+		return nil, err
+	}
+	history, err := reading.reportHistory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &usagepage.Report{
+		Account: c.caller.Account, Plan: c.plan.name, AsOf: time.Unix(0, reading.now).In(c.zone),
+		MaxBatch: usagepage.Amount(reading.maxBatch()),
+		Limits:   reading.reportLimits(), Overrides: reading.reportOverrides(), History: history,
+	}, nil
+}
+
+func (c *call) reportLimits() []usagepage.Limit {
+	periods := [...]usagepage.Period{rolling: usagepage.Rolling, daily: usagepage.Daily, monthly: usagepage.Monthly}
+	limits := make([]usagepage.Limit, len(c.limits))
+	for i, u := range c.usage() {
+		l := c.limits[i]
+		limits[i] = usagepage.Limit{
+			Name: u.Limit, Period: periods[l.kind], Window: usagepage.Window(u.Window), Group: l.group, PerKey: u.PerKey,
+			Max: usagepage.Amount(u.Max), MaxOverage: usagepage.Amount(u.MaxOverage),
+			Used: usagepage.Amount(u.Used), Overage: usagepage.Amount(u.Overage), Remaining: usagepage.Amount(u.Remaining),
+			Warning: isQuota(l) && c.warns(u.Max, u.Used-u.Overage), StartsAt: u.Start, ResetsAt: u.Reset,
+		}
+	}
+	return limits
+}
+
+func (c *call) reportOverrides() []usagepage.Override {
+	overrides := []usagepage.Override{} // never null in JSON
+	report := func(name string, planMax int64) {
+		o := c.caller.override(name, c.now)
+		if o == nil {
+			return
+		}
+		shown := usagepage.Override{Limit: name, Max: usagepage.Amount(o.Max), PlanMax: usagepage.Amount(planMax)}
+		// RFC 3339 stops at the year 9999, and a later end is as good as none.
+		if until := o.Until.In(c.zone); until.Year() <= 9999 {
+			shown.Until = until
+		}
+		overrides = append(overrides, shown)
+	}
+	for _, l := range c.limits {
+		report(l.name, l.max)
+	}
+	report(batchName, int64(c.plan.maxBatch))
+	return overrides
+}
+
+// reportHistory returns the recent days of a daily quota that keeps them, or nil.
+func (c *call) reportHistory(ctx context.Context) (*usagepage.History, error) {
+	quota := c.chartedQuota()
+	if quota == nil {
+		return nil, nil
+	}
+	days := c.keptDays(quota)
+	history := &usagepage.History{Limit: quota.Name, PerKey: quota.PerKey, Days: make([]usagepage.Day, len(days))}
+	for i, day := range days {
+		history.Days[i].Date.Time = time.Unix(day.start, 0).In(c.zone)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, c.storeTimeout)
+	defer cancel()
+	query := StatementQuery{Account: c.caller.Account, Limit: quota.Name, EndsAfter: time.Unix(days[0].start, 0)}
+	for s, err := range c.Statements(ctx, query) {
+		if err != nil {
+			return nil, err
+		}
+		// A period from before a change of zone goes to the day that it started in.
+		i := slices.IndexFunc(days, func(day span) bool { return day.holds(s.Start.Unix()) })
+		if i >= 0 && s.KeyDigest == c.req.KeyOf(quota) {
+			history.Days[i].Used += usagepage.Amount(s.Used)
+			history.Days[i].Overage += usagepage.Amount(s.Overage)
+		}
+	}
+	return history, nil
+}
+
+// chartedQuota returns the charge of a daily quota that keeps its days, or nil.
+// It prefers one that counts every route.
+func (c *call) chartedQuota() (ofGroup *ledger.Charge) {
+	for i, l := range c.limits {
+		if charge := &c.req.Charges[i]; l.kind == daily && charge.Keep > 0 {
+			if l.group == "" {
+				return charge
+			}
+			ofGroup = cmp.Or(ofGroup, charge)
+		}
+	}
+	return ofGroup
+}
+
+// keptDays returns today and the recent days before it, oldest first. It leaves
+// out those that the store has forgotten, which would pass for idle ones.
+func (c *call) keptDays(quota *ledger.Charge) (days []span) {
+	now := c.req.Now
+	for day := c.calendar.dayAt(now); len(days) < usageDays && now < day.end+quota.Keep; day = c.calendar.dayAt(day.start - 1) {
+		days = append(days, day)
+	}
+	slices.Reverse(days)
+	return days
+}
