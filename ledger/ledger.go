@@ -9,6 +9,7 @@ package ledger
 import (
 	"errors"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -72,9 +73,14 @@ func (r *Request) KeyOf(c *Charge) Key {
 	return Key{}
 }
 
+// Writes reports whether r has a charge with an amount, rather than only reading.
+func (r *Request) Writes() bool {
+	return slices.ContainsFunc(r.Charges, func(c Charge) bool { return c.Amount != 0 })
+}
+
 // A Charge is an amount to count against one limit.
 type Charge struct {
-	Name   string
+	Name   string // letters, digits and "._-:"
 	PerKey bool
 
 	// Amount is what to count. Zero always fits and writes nothing, which is

@@ -25,29 +25,39 @@ func IDOf(r *ledger.Request, c *ledger.Charge) ID { return ID{c.Name, r.KeyOf(c)
 // Charge applies all of r's charges or none, and fills in r.Counts. now is the
 // store's clock in nanoseconds.
 func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
+	if admitted = Check(b, r, now); admitted {
+		Apply(b, r, now)
+	}
+	return admitted
+}
+
+// Check is the first half of [Charge]. It fills in r.Counts as they stand, and
+// reports whether every charge fits.
+func Check(b Book, r *ledger.Request, now int64) (admitted bool) {
 	admitted = true
 	for i := range r.Charges {
 		c, n := &r.Charges[i], &r.Counts[i]
 		if c.Rolling() {
 			b.Log(r, c, false).check(c, now, n)
 		} else {
-			b.Open(r, c, false).check(c, r.Now, n)
+			b.Open(r, c, false).Check(c, r.Now, n)
 		}
 		admitted = admitted && !n.Refused
 	}
-	if !admitted {
-		return false
-	}
+	return admitted
+}
+
+// Apply is the second half of [Charge].
+func Apply(b Book, r *ledger.Request, now int64) {
 	for i := range r.Charges {
 		switch c, n := &r.Charges[i], &r.Counts[i]; {
 		case c.Amount == 0:
 		case c.Rolling():
 			b.Log(r, c, true).add(c, now, n)
 		default:
-			openPeriod(b, r, c).add(c, n)
+			openPeriod(b, r, c).Add(c, n)
 		}
 	}
-	return true
 }
 
 // Adjust applies r's charges whether or not they fit, and fills in r.Counts.
@@ -57,7 +67,7 @@ func Adjust(b Book, r *ledger.Request, now int64) {
 		if c.Rolling() {
 			b.Log(r, c, c.Amount > 0).adjust(c, now, n)
 		} else if q := namedPeriod(b, r, c); q != nil {
-			q.add(c, n)
+			q.Add(c, n)
 		} else {
 			*n = ledger.Count{Start: c.Start, End: c.End}
 		}

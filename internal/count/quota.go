@@ -98,8 +98,8 @@ func (q *Quota) next(c *ledger.Charge) Quota {
 	return Quota{end: c.End, length: uint32(c.End - start)}
 }
 
-// check fills in n as it stands before c, and whether c fits.
-func (q *Quota) check(c *ledger.Charge, now int64, n *ledger.Count) {
+// Check fills in n as it stands before c, and whether c fits.
+func (q *Quota) Check(c *ledger.Charge, now int64, n *ledger.Count) {
 	if q.endedBefore(c, now) {
 		next := q.next(c)
 		next.read(n)
@@ -117,8 +117,8 @@ func (q *Quota) read(n *ledger.Count) {
 	n.Used, n.Overage, n.Peak = q.used, m.overage, max(m.peak, q.used-m.overage)
 }
 
-// add counts c, which may be a refund, whether or not it fits.
-func (q *Quota) add(c *ledger.Charge, n *ledger.Count) {
+// Add counts c, which may be a refund, whether or not it fits.
+func (q *Quota) Add(c *ledger.Charge, n *ledger.Count) {
 	q.read(n)
 	amount := min(max(c.Amount, -q.used), ledger.MaxCount-q.used)
 	if amount < 0 {

@@ -1,0 +1,115 @@
+package storetest
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/planlimit/planlimit"
+)
+
+var billingRules = []rule{
+	{"a settled cost goes to the period that admitted the call", func(f *fixture) {
+		s := f.serve(planlimit.PerMonth(10).WithOverage())
+		f.set("2028-01-31T23:59:59Z")
+		dearer, cheaper := s.call(), s.call(planlimit.Cost(4))
+		f.advance(2 * time.Second)
+		s.call()
+		require.NoError(f, dearer.Settle(f.Context(), 12))
+		require.NoError(f, cheaper.Settle(f.Context(), 0))
+		require.Equal(f, map[string]figures{
+			"acme month 2028-01-01/2028-02-01": {12, 2},
+			"acme month 2028-02-01/2028-03-01": {Used: 1},
+		}, s.statements(planlimit.StatementQuery{}))
+	}},
+	{"a credit reduces overage first, and stops at zero", func(f *fixture) {
+		s := f.serve(planlimit.PerMonth(10).WithOverage())
+		s.call(planlimit.Cost(15))
+		for _, want := range []figures{{11, 1}, {7, 0}, {3, 0}, {0, 0}} {
+			require.NoError(f, s.Credit(f.Context(), s.caller, "month", 4))
+			require.Equal(f, want, s.figures("month"))
+		}
+	}},
+	{"a reset or an override lets a flooding caller in at once", func(f *fixture) {
+		s := f.serve(planlimit.PerHour(3))
+		require.Equal(f, 3, s.admits(50))
+		require.NoError(f, s.Reset(f.Context(), s.caller, "hour"))
+		require.Equal(f, 3, s.admits(50))
+		s.caller.Overrides = []planlimit.Override{{Limit: "hour", Max: 5}}
+		require.Equal(f, 2, s.admits(50))
+	}},
+	{"each event comes once, across replicas and refunds", func(f *fixture) {
+		var mu sync.Mutex
+		events := map[planlimit.EventKind]int{}
+		replica := func() *service {
+			return f.serveWith([]planlimit.Option{planlimit.WithClock(f.Now), planlimit.WithObserver(planlimit.Observer{
+				Event: func(_ context.Context, e planlimit.Event) {
+					mu.Lock()
+					defer mu.Unlock()
+					events[e.Kind]++
+				},
+			})}, planlimit.PerMonth(20).WithOverage())
+		}
+		a, b := replica(), replica()
+		for range 3 {
+			together(30, a, b)
+			require.NoError(f, a.Reset(f.Context(), a.caller, "month"))
+		}
+		require.Equal(f, map[planlimit.EventKind]int{planlimit.EventWarning: 1, planlimit.EventUsedUp: 1, planlimit.EventOverage: 1}, events)
+	}},
+	{"closed periods are kept for as long as their limit asks", func(f *fixture) {
+		s := f.serve(planlimit.PerDay(9), planlimit.PerDay(9).Named("kept").Keep(48*time.Hour), planlimit.PerMonth(9))
+		anonymous := s.as("anonymous", "")
+		anonymous.caller.Anonymous = true
+		s.call()
+		anonymous.call()
+		f.set("2028-01-12T23:59:59Z")
+		require.Equal(f, map[string]figures{
+			"acme kept 2028-01-10/2028-01-11":       {Used: 1},
+			"acme month 2028-01-01/2028-02-01":      {Used: 1},
+			"anonymous month 2028-01-01/2028-02-01": {Used: 1},
+		}, s.statements(planlimit.StatementQuery{}))
+		f.set("2029-03-06T23:59:59Z")
+		require.Equal(f, map[string]figures{"acme month 2028-01-01/2028-02-01": {Used: 1}}, s.statements(planlimit.StatementQuery{}))
+		f.advance(time.Second)
+		require.Empty(f, s.statements(planlimit.StatementQuery{}))
+	}},
+	{"statements are selected by account, limit and end", func(f *fixture) {
+		s := f.serve(planlimit.PerDay(9).Keep(100*24*time.Hour), planlimit.PerMonth(9))
+		for _, at := range []string{"2028-01-10T00:00:00Z", "2028-02-10T00:00:00Z", "2028-03-10T00:00:00Z"} {
+			f.set(at)
+			s.call()
+			s.as("acme2", "").call()
+		}
+		require.Equal(f, map[string]figures{"acme month 2028-02-01/2028-03-01": {Used: 1}}, s.statements(planlimit.StatementQuery{
+			Account: "acme", Limit: "month", EndsAfter: f.time("2028-02-01T00:00:00Z"), EndsBy: f.time("2028-03-01T00:00:00Z"),
+		}))
+	}},
+	{"a listing gives each period once while periods close under it", func(f *fixture) {
+		const accounts = 1200
+		s := f.serve(planlimit.PerMonth(9))
+		var everyone []*service
+		for i := range accounts {
+			everyone = append(everyone, s.as(strconv.Itoa(i), ""))
+		}
+		together(accounts, everyone...)
+		f.set("2028-02-01T00:00:00Z")
+		billed := map[string]int64{}
+		for statement, err := range s.Statements(f.Context(), planlimit.StatementQuery{EndsBy: f.Now()}) {
+			require.NoError(f, err)
+			if billed[statement.Account] += statement.Used; len(billed) == 1 {
+				together(accounts, everyone...) // which would block on any lock that the listing held
+			}
+		}
+		require.Len(f, billed, accounts)
+		for account, used := range billed {
+			require.EqualValues(f, 1, used, account)
+		}
+		for range s.Statements(f.Context(), planlimit.StatementQuery{}) {
+			break // a store that yielded again would panic
+		}
+	}},
+}
