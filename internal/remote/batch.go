@@ -1,0 +1,200 @@
+package remote
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/planlimit/planlimit/ledger"
+)
+
+const (
+	maxBatch   = 256 // ops
+	retryAfter = 100 * time.Millisecond
+)
+
+// makeReady queues a for the next batch. The caller holds s.mu.
+func (s *Store) makeReady(a *account) {
+	s.ready = append(s.ready, a)
+	if s.running < s.Lanes {
+		s.running++
+		go s.lane()
+	}
+}
+
+// lane sends batches until nothing is ready. There is no timer to fill them:
+// a batch is whatever arrived while the last one was away.
+func (s *Store) lane() {
+	for jobs := s.take(); len(jobs) > 0; jobs = s.take() {
+		successor := time.AfterFunc(s.Patience, s.lane)
+		s.backend.Run(s.ctx, jobs, s.finish)
+		if !successor.Stop() {
+			return
+		}
+		runtime.Gosched() // lets the callers just answered join the next batch
+	}
+}
+
+// take returns the next batch or, if there is none, gives up the lane.
+func (s *Store) take() []*Job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var (
+		jobs        []*Job
+		fresh       = make([]Job, min(len(s.ready), maxBatch))
+		now         = time.Now()
+		taken, size int
+	)
+	for ; taken < len(s.ready) && size < maxBatch; taken++ {
+		switch a := s.ready[taken]; {
+		case s.ctx.Err() != nil:
+			s.dismiss(a)
+		case a.doubt != nil:
+			a.doubt.Err = nil
+			jobs, size = append(jobs, a.doubt), size+len(a.doubt.Ops)
+		case len(a.waiting) == 0:
+			s.remove(a)
+		default:
+			job, n := &fresh[len(jobs)], min(len(a.waiting), maxBatch-size)
+			s.seq++
+			job.Limiter, job.Account, job.Seq, job.account, job.made = a.id.limiter, a.id.account, s.seq, a, now
+			job.Ops, a.waiting = a.waiting[:n:n], a.waiting[n:]
+			for _, op := range job.Ops {
+				op.job = job
+			}
+			jobs, size = append(jobs, job), size+n
+		}
+	}
+	s.ready = slices.Delete(s.ready, 0, taken)
+	if len(jobs) == 0 {
+		s.running--
+	}
+	return jobs
+}
+
+func (s *Store) remove(a *account) {
+	delete(s.accounts, a.id)
+	s.noteDrained()
+}
+
+// dismiss answers what is left of a's work after Close has given up on it.
+func (s *Store) dismiss(a *account) {
+	if a.doubt != nil {
+		for _, op := range a.doubt.Ops {
+			s.answer(op, unknownFate(op, errClosed))
+		}
+	}
+	for _, op := range a.waiting {
+		s.answer(op, errClosed)
+	}
+	s.remove(a)
+}
+
+// unknownFate marks err so that nobody repeats an adjustment that may have counted.
+func unknownFate(op *Op, err error) error {
+	if op.Adjust {
+		return fmt.Errorf("%w: %w", ledger.ErrPending, err)
+	}
+	return err
+}
+
+// finish takes the outcomes of jobs, and schedules what is left of their accounts.
+func (s *Store) finish(jobs []*Job) {
+	var backingOff []*account
+	var lost []error
+	s.mu.Lock()
+	for _, job := range jobs {
+		a := job.account
+		a.doubt, s.lastErr = nil, job.Err
+		if job.Outcome == InDoubt {
+			job.Withdraw()
+			a.doubt = job
+		} else {
+			lost = append(lost, s.conclude(job)...)
+		}
+		if a.failures++; job.Err == nil {
+			a.failures = 0
+		}
+		switch {
+		case a.doubt == nil && len(a.waiting) == 0:
+			s.remove(a)
+		case a.failures > 1:
+			backingOff = append(backingOff, a)
+		default:
+			s.makeReady(a)
+		}
+	}
+	s.mu.Unlock()
+
+	for _, err := range lost {
+		s.log.Error(s.ctx, "planlimit: an adjustment was lost", err)
+	}
+	if len(backingOff) > 0 {
+		time.AfterFunc(retryAfter, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			for _, a := range backingOff {
+				s.makeReady(a)
+			}
+		})
+	}
+}
+
+var errForgotten = errors.New("the server was away for too long to tell whether it had been applied")
+
+// conclude answers or requeues the ops of a job whose outcome is certain. It
+// returns the failures of adjustments that nobody is waiting for.
+func (s *Store) conclude(job *Job) (lost []error) {
+	var again []*Op
+	for _, op := range job.Ops {
+		var err error
+		switch {
+		case job.Outcome == Applied && op.gone && !op.Adjust && op.Err == nil && op.Admitted && op.Writes():
+			again = append(again, reverse(op))
+			continue
+		case job.Outcome == Applied:
+			err = op.Err
+		case op.Adjust && time.Since(job.made) > AdjustMemory-time.Hour:
+			err = unknownFate(op, errForgotten)
+		case op.Adjust && !errors.Is(job.Err, ledger.ErrRejected), !op.gone && job.Err == nil:
+			again = append(again, op)
+			continue
+		default:
+			err = job.Err
+		}
+		if op.Adjust {
+			s.refusals.forget(job.account.id)
+			if op.gone && err != nil {
+				lost = append(lost, fmt.Errorf("account %q, charges %+v: %w", op.Account, op.Charges, err))
+			}
+		}
+		s.answer(op, err)
+	}
+	for _, op := range again {
+		op.job, op.Err = nil, nil
+	}
+	if len(again) > 0 {
+		job.account.waiting = append(again, job.account.waiting...)
+	}
+	return lost
+}
+
+// answer ends op, which its caller may then reuse.
+func (s *Store) answer(op *Op, err error) {
+	s.ops--
+	op.Err = err
+	op.done <- struct{}{}
+}
+
+// reverse turns a charge that was admitted too late into the adjustment that
+// gives it back.
+func reverse(op *Op) *Op {
+	op.Adjust = true
+	for i := range op.Charges {
+		c, n := &op.Charges[i], &op.Counts[i]
+		c.Amount, c.Start, c.End, c.Expiry = -c.Amount, n.Start, n.End, n.Expiry
+	}
+	return op
+}

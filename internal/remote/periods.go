@@ -1,0 +1,24 @@
+package remote
+
+import (
+	"iter"
+
+	"github.com/planlimit/planlimit/ledger"
+)
+
+// Periods yields what q selects from the pages that read passes on, and then
+// read's error, through wrap. read stops when page returns false.
+func Periods(q ledger.Query, wrap func(error) error, read func(page func([]ledger.Period) bool) error) iter.Seq2[ledger.Period, error] {
+	return func(yield func(ledger.Period, error) bool) {
+		wanted := true
+		err := read(func(periods []ledger.Period) bool {
+			for i := 0; i < len(periods) && wanted; i++ {
+				wanted = !q.Selects(&periods[i]) || yield(periods[i], nil)
+			}
+			return wanted
+		})
+		if err != nil && wanted {
+			yield(ledger.Period{}, wrap(err))
+		}
+	}
+}

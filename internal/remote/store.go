@@ -1,0 +1,240 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/planlimit/planlimit/internal/sampled"
+	"github.com/planlimit/planlimit/ledger"
+)
+
+const (
+	maxOps    = 1 << 16 // waiting or under way
+	closeWait = 5 * time.Second
+)
+
+var (
+	errClosed = errors.New("the store is closed")
+	errFull   = fmt.Errorf("%d requests are already waiting for the store", maxOps)
+)
+
+// Config tunes a Store to its backend.
+type Config struct {
+	Lanes    int           // how many batches are under way at once
+	Patience time.Duration // how long a batch may hold its lane
+	Logger   *slog.Logger  // nil for the default
+}
+
+// A Store is the writing half of a planlimit.Store.
+type Store struct {
+	Config
+	backend  Backend
+	log      *sampled.Logger
+	refusals refusals
+
+	ctx    context.Context // ends with Close
+	cancel context.CancelFunc
+	pruned chan struct{} // closed when the pruner has stopped
+
+	mu       sync.Mutex
+	accounts map[accountID]*account // those that are ready, under way or backing off
+	ready    []*account
+	running  int // lanes
+	ops      int
+	seq      uint64
+	lastErr  error         // of the latest job
+	drained  chan struct{} // made by Close, and closed once accounts is empty
+}
+
+type accountID struct{ limiter, account string }
+
+type account struct {
+	id       accountID
+	waiting  []*Op
+	doubt    *Job
+	failures int // in a row
+}
+
+// New returns a Store, and starts pruning.
+func New(backend Backend, config Config) *Store {
+	s := &Store{
+		Config: config, backend: backend, log: sampled.New(config.Logger),
+		accounts: map[accountID]*account{}, pruned: make(chan struct{}),
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	go s.prune()
+	return s
+}
+
+// Charge is the method of planlimit.Store.
+func (s *Store) Charge(ctx context.Context, r *ledger.Request) (bool, error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	asked := momentOf(r)
+	if s.refusals.repeat(r, asked) {
+		return false, nil
+	}
+	admitted, err := s.do(ctx, r, false)
+	switch {
+	case err != nil:
+	case !admitted:
+		s.refusals.learn(r, asked)
+	case r.Writes():
+		s.refusals.forget(accountID{r.Limiter, r.Account})
+	}
+	return admitted, err
+}
+
+// Adjust is the method of planlimit.Store. It goes on trying after ctx is done.
+func (s *Store) Adjust(ctx context.Context, r *ledger.Request) error {
+	_, err := s.do(ctx, r, true)
+	return err
+}
+
+var idleOps = sync.Pool{New: func() any { return &Op{done: make(chan struct{}, 1)} }}
+
+// newOp copies r, which its caller may take back at any time.
+func newOp(r *ledger.Request, adjust bool) *Op {
+	op := idleOps.Get().(*Op)
+	charges, counts := append(op.Charges[:0], r.Charges...), append(op.Counts[:0], r.Counts...)
+	*op = Op{Request: *r, Adjust: adjust, done: op.done}
+	op.Charges, op.Counts = charges, counts
+	return op
+}
+
+func (s *Store) do(ctx context.Context, r *ledger.Request, adjust bool) (bool, error) {
+	op := newOp(r, adjust)
+	if err := s.enqueue(op); err != nil {
+		return false, err
+	}
+	select {
+	case <-op.done:
+	case <-ctx.Done():
+		if err := s.abandon(op, ctx.Err()); err != nil {
+			return false, err
+		}
+	}
+	defer idleOps.Put(op)
+	copy(r.Counts, op.Counts)
+	return op.Admitted && op.Err == nil, op.Err
+}
+
+func (s *Store) enqueue(op *Op) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.drained != nil {
+		return errClosed
+	}
+	if s.ops >= maxOps {
+		return errFull
+	}
+	s.ops++
+	id := accountID{op.Limiter, op.Account}
+	a := s.accounts[id]
+	if a == nil {
+		a = &account{id: id}
+		s.accounts[id] = a
+		s.makeReady(a)
+	}
+	a.waiting = append(a.waiting, op)
+	return nil
+}
+
+// abandon gives up waiting for op. It returns nil if the answer came after all.
+func (s *Store) abandon(op *Op, cause error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	select {
+	case <-op.done:
+		return nil
+	default:
+	}
+	op.gone = true
+	if s.lastErr != nil {
+		cause = fmt.Errorf("%w (the last attempt failed with: %s)", cause, s.lastErr.Error())
+	}
+	switch {
+	case op.Adjust:
+		return fmt.Errorf("%w: %w", ledger.ErrPending, cause)
+	case op.job != nil:
+		op.job.Withdraw()
+	default:
+		a := s.accounts[accountID{op.Limiter, op.Account}]
+		i := slices.Index(a.waiting, op)
+		a.waiting = slices.Delete(a.waiting, i, i+1)
+		s.ops--
+	}
+	return cause
+}
+
+func (s *Store) prune() {
+	defer close(s.pruned)
+	for rest := time.Second; ; {
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-time.After(rest):
+		}
+		var err error
+		if rest, err = s.backend.Prune(s.ctx); err != nil && s.ctx.Err() == nil {
+			s.log.Error(s.ctx, "planlimit: expired usage could not be pruned", err)
+			rest = time.Minute
+		}
+	}
+}
+
+// Close refuses new requests and finishes those under way, for up to five
+// seconds. Its error names the accounts whose writes are still unconfirmed.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	if s.drained != nil {
+		s.mu.Unlock()
+		return nil
+	}
+	s.drained = make(chan struct{})
+	s.noteDrained()
+	s.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	await := func(done <-chan struct{}) {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+	await(s.drained)
+	err := s.stop()
+	await(s.pruned)
+	return err
+}
+
+// stop ends all retrying, and reports what is left.
+func (s *Store) stop() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cancel()
+	if s.ops == 0 {
+		return nil
+	}
+	var names []string
+	for id := range s.accounts {
+		names = append(names, id.account)
+	}
+	slices.Sort(names)
+	return errors.Join(fmt.Errorf("closed with %d writes unconfirmed, for %d accounts, among them %q",
+		s.ops, len(names), names[:min(len(names), 20)]), s.lastErr)
+}
+
+// noteDrained tells Close when no work is left. No account is added after Close.
+func (s *Store) noteDrained() {
+	if s.drained != nil && len(s.accounts) == 0 {
+		close(s.drained)
+	}
+}

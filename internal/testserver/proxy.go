@@ -1,0 +1,177 @@
+package testserver
+
+import (
+	"bytes"
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// A Fault is what a [Proxy] does to a command.
+type Fault int
+
+// The faults of a single command.
+const (
+	DropReply   Fault = iota + 1 // forward it, then close instead of replying
+	DropAndDown                  // the same, and refuse all connections until Up
+	StallReply                   // forward it, and never reply on that connection
+	DropCommand                  // close without forwarding it
+	HoldCommand                  // close towards the client, and forward it on Release
+)
+
+// A Proxy stands between a client and a test server, and makes faults to order.
+type Proxy struct {
+	Addr string
+
+	target string
+	work   sync.WaitGroup
+
+	mu      sync.Mutex
+	conns   map[net.Conn]bool
+	down    bool
+	silent  bool
+	fault   Fault
+	trigger []byte
+	held    func()
+}
+
+// NewProxy starts a proxy to the loopback server at target.
+func NewProxy(t T, target string) *Proxy {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	p := &Proxy{Addr: listener.Addr().String(), target: target, conns: map[net.Conn]bool{}}
+	p.work.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			p.work.Go(func() { p.serve(client) })
+		}
+	})
+	t.Cleanup(func() {
+		_ = listener.Close()
+		p.Down()
+		p.work.Wait()
+	})
+	return p
+}
+
+// Once makes a fault of the next command that contains trigger, in any case.
+func (p *Proxy) Once(fault Fault, trigger string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.fault, p.trigger = fault, bytes.ToLower([]byte(trigger))
+}
+
+// Fired reports whether the fault given to Once has happened.
+func (p *Proxy) Fired() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.fault == 0
+}
+
+// Release forwards the command that HoldCommand kept, and waits for its reply.
+func (p *Proxy) Release() {
+	p.mu.Lock()
+	held := p.held
+	p.mu.Unlock()
+	held()
+}
+
+// Down closes every connection, and new ones as they come.
+func (p *Proxy) Down() { p.set(true, false) }
+
+// Silence closes every connection, and accepts new ones but forwards nothing.
+func (p *Proxy) Silence() { p.set(false, true) }
+
+// Up closes every connection, and forwards new ones again.
+func (p *Proxy) Up() { p.set(false, false) }
+
+func (p *Proxy) set(down, silent bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.down, p.silent = down, silent
+	for conn := range p.conns {
+		_ = conn.Close()
+	}
+	clear(p.conns)
+}
+
+// admit registers conn, and reports whether anything is to be forwarded on it.
+func (p *Proxy) admit(conn net.Conn) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.down {
+		_ = conn.Close()
+		return false
+	}
+	p.conns[conn] = true
+	return !p.silent
+}
+
+func (p *Proxy) faultFor(command []byte) (fault Fault) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.fault != 0 && bytes.Contains(bytes.ToLower(command), p.trigger) {
+		fault, p.fault = p.fault, 0
+	}
+	return fault
+}
+
+func (p *Proxy) serve(client net.Conn) {
+	if !p.admit(client) {
+		return
+	}
+	defer client.Close()
+	server, err := net.Dial("tcp", p.target)
+	if err != nil || !p.admit(server) {
+		return
+	}
+	var pending atomic.Int32 // the Fault that waits for the reply
+	replied := make(chan struct{})
+	p.work.Go(func() {
+		defer close(replied)
+		defer server.Close()
+		defer client.Close()
+		relay(server, func(reply []byte) bool {
+			switch Fault(pending.Load()) {
+			case 0:
+				_, err := client.Write(reply)
+				return err == nil
+			case DropAndDown:
+				p.Down()
+			case StallReply:
+				return true
+			}
+			return false
+		})
+	})
+	relay(client, func(command []byte) bool {
+		fault := p.faultFor(command)
+		pending.CompareAndSwap(0, int32(fault))
+		if fault == HoldCommand {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.held = func() { _, _ = server.Write(command); <-replied }
+		}
+		if fault == HoldCommand || fault == DropCommand {
+			return false
+		}
+		_, err := server.Write(command)
+		return err == nil
+	})
+	if Fault(pending.Load()) != HoldCommand {
+		_ = server.Close()
+	}
+}
+
+// relay passes on what it reads until the connection ends or pass returns false.
+func relay(from net.Conn, pass func([]byte) bool) {
+	for buffer := make([]byte, 1<<16); ; {
+		if n, err := from.Read(buffer); err != nil || !pass(buffer[:n]) {
+			return
+		}
+	}
+}

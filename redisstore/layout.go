@@ -1,0 +1,61 @@
+package redisstore
+
+import (
+	"encoding/hex"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/planlimit/planlimit/internal/count"
+	"github.com/planlimit/planlimit/ledger"
+)
+
+// An account is one hash. With a single key, a script never meets half an
+// account while Cluster moves its slot.
+const (
+	keyPrefix = "planlimit:"
+
+	versionField = "v"
+	version      = "1"
+
+	// A counter's field is its kind, its name, perhaps a key's digest and, for a
+	// closed period, the period's end.
+	quotaField = 'q'
+	logField   = 'r'
+	keyMark    = '/'
+	closedMark = '@'
+)
+
+// accountKey escapes the account, so that braces in it cannot end the hash tag.
+func accountKey(limiter, account string) string {
+	return keyPrefix + limiter + ":{" + url.QueryEscape(account) + "}"
+}
+
+func accountOf(key string) (string, error) {
+	_, escaped, _ := strings.Cut(key, "{")
+	return url.QueryUnescape(strings.TrimSuffix(escaped, "}"))
+}
+
+// periodsIn returns the periods in an account's hash.
+func periodsIn(account string, fields map[string]string) ([]ledger.Period, error) {
+	if len(fields) > 0 && fields[versionField] != version {
+		return nil, fmt.Errorf("account %q is stored in format %.16q, and this release reads format %s", account, fields[versionField], version)
+	}
+	var periods []ledger.Period
+	for field, value := range fields {
+		counter, isQuota := strings.CutPrefix(field, string(quotaField))
+		if !isQuota {
+			continue
+		}
+		counter, _, _ = strings.Cut(counter, string(closedMark))
+		name, digest, perKey := strings.Cut(counter, string(keyMark))
+		id := count.ID{Name: name}
+		key, err := hex.DecodeString(digest)
+		if err != nil || perKey && len(key) != len(id.Key) || len(value) != quotaSize {
+			return nil, fmt.Errorf("account %q has a malformed field %.120q", account, field)
+		}
+		copy(id.Key[:], key)
+		periods = append(periods, parseQuota(value).Period(account, id))
+	}
+	return periods, nil
+}
