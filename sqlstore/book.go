@@ -1,0 +1,135 @@
+package sqlstore
+
+import (
+	"slices"
+	"time"
+
+	"github.com/planlimit/planlimit/internal/count"
+	"github.com/planlimit/planlimit/internal/remote"
+	"github.com/planlimit/planlimit/ledger"
+)
+
+// inlineLogs is how many logs an account's own row takes before keys get rows of
+// their own.
+const inlineLogs = 3
+
+// A book is the rows that one job needs, and their [count.Book].
+type book struct {
+	job  *remote.Job
+	rows []*row // the account's own first
+}
+
+func newBook(job *remote.Job) *book {
+	b := &book{job: job}
+	b.row("")
+	for _, op := range job.Ops {
+		if op.Key != (ledger.Key{}) {
+			b.row(keyPart(op.Key))
+		}
+		for i := range op.Charges {
+			if c := &op.Charges[i]; op.Adjust && !c.Rolling() {
+				b.row(closedPart(count.IDOf(&op.Request, c), c.End))
+			}
+		}
+	}
+	return b
+}
+
+// row returns the given part. The only one that the rule asks for without its
+// having been loaded is a period that is just closing, which cannot exist yet.
+func (b *book) row(part string) *row {
+	if i := slices.IndexFunc(b.rows, func(r *row) bool { return r.Part == part }); i >= 0 {
+		return b.rows[i]
+	}
+	r := &row{rowKey: rowKey{b.job.Limiter, b.job.Account, part}}
+	b.rows = append(b.rows, r)
+	return r
+}
+
+func (b *book) rowOf(key ledger.Key) *row {
+	if key == (ledger.Key{}) {
+		return b.rows[0]
+	}
+	return b.row(keyPart(key))
+}
+
+// Log implements [count.Book].
+func (b *book) Log(r *ledger.Request, c *ledger.Charge, create bool) *count.Log {
+	id, own := count.IDOf(r, c), b.rows[0]
+	if log := own.log(id, false); log != nil {
+		return log
+	}
+	keys := b.rowOf(id.Key)
+	if log := keys.log(id, false); log != nil {
+		return log
+	}
+	if len(own.logs) < inlineLogs {
+		return own.log(id, create)
+	}
+	return keys.log(id, create)
+}
+
+// Open implements [count.Book].
+func (b *book) Open(r *ledger.Request, c *ledger.Charge, create bool) *count.Quota {
+	id := count.IDOf(r, c)
+	return b.rowOf(id.Key).quota(id, create)
+}
+
+// Closed implements [count.Book].
+func (b *book) Closed(r *ledger.Request, c *ledger.Charge, end int64, create bool) *count.Quota {
+	id := count.IDOf(r, c)
+	return b.row(closedPart(id, end)).quota(id, create)
+}
+
+// apply runs the job's ops, and adds the rows that they changed to out.
+func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error {
+	for _, r := range b.rows {
+		if err := r.decode(); err != nil {
+			return err
+		}
+	}
+	now, grace := server, int64(0)
+	for _, op := range b.job.Ops {
+		now, grace, op.Admitted, op.Err = server, 0, false, nil
+		if op.Clock != nil {
+			now = clocks.Now(op.Clock)
+			grace = int64((server.Sub(now) + remote.SandboxGrace) / time.Second)
+		}
+		fits := count.Check(b, &op.Request, now.UnixNano())
+		switch {
+		case op.Clock == nil && skewed(op, server):
+			op.Err = remote.ErrSkew
+		case op.Adjust:
+			count.Adjust(b, &op.Request, now.UnixNano())
+		case fits:
+			count.Apply(b, &op.Request, now.UnixNano())
+			op.Admitted = true
+		}
+	}
+	for _, r := range b.rows {
+		switch encoded, expires := r.encode(now.UnixNano(), now.Unix()); {
+		case encoded == nil && r.stored != "":
+			out.removed = append(out.removed, r.rowKey)
+			out.counts = out.counts || r.stored != "{}" // which a row made only to be locked holds
+		case encoded != nil && string(encoded) != r.stored:
+			out.save(r.rowKey, encoded, expires+grace)
+		}
+	}
+	return nil
+}
+
+// skewed reports whether op, which has been checked, would open a period that is
+// well ahead of the server's clock, or charge one that is well behind it.
+func skewed(op *remote.Op, server time.Time) bool {
+	earliest, latest := server.Add(-ledger.MaxSkew).Unix(), server.Add(ledger.MaxSkew).Unix()
+	for i := range op.Charges {
+		c, n := &op.Charges[i], &op.Counts[i]
+		if c.Rolling() || c.Amount <= 0 {
+			continue
+		}
+		if op.Adjust && c.Start > latest || !op.Adjust && (n.Start > latest && n.Used+n.Peak == 0 || n.End <= earliest) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,210 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/planlimit/planlimit/internal/remote"
+)
+
+const (
+	giveUpAfter = 2 * time.Second
+
+	// How long to wait for an account that another transaction holds: in a whole
+	// batch, while looking for that account, and for it alone.
+	batchPatience  = 50 * time.Millisecond
+	searchPatience = time.Millisecond
+	alonePatience  = time.Second
+
+	maxSuspects = 8
+)
+
+// Run implements [remote.Backend].
+func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*remote.Job)) {
+	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+	defer cancel()
+
+	var fresh []*remote.Job
+	inDoubt := map[remote.Receipt][]*remote.Job{}
+	for _, job := range jobs {
+		if job.Outcome == remote.InDoubt {
+			inDoubt[job.Receipt] = append(inDoubt[job.Receipt], job)
+		} else {
+			fresh = append(fresh, job)
+		}
+	}
+	if len(fresh) > 0 {
+		b.runApart(ctx, fresh, finish)
+	}
+	for receipt, jobs := range inDoubt {
+		outcome, err := b.resolve(ctx, receipt)
+		for _, job := range jobs {
+			job.Outcome, job.Err = outcome, err
+		}
+		finish(jobs)
+	}
+}
+
+// runApart runs jobs in one transaction. If a statement fails, it halves them
+// until it has found the accounts that are locked or bad, so that they fail alone.
+func (b *backend) runApart(ctx context.Context, jobs []*remote.Job, finish func([]*remote.Job)) {
+	var suspects []*remote.Job
+	var try func(jobs []*remote.Job, patience time.Duration)
+	try = func(jobs []*remote.Job, patience time.Duration) {
+		switch err := b.transact(ctx, jobs, patience); {
+		case err == nil:
+			finish(jobs)
+		case len(suspects) >= maxSuspects:
+			finish(failed(jobs, err))
+		case len(jobs) == 1:
+			suspects = append(suspects, jobs[0])
+		default:
+			try(jobs[:len(jobs)/2], searchPatience)
+			try(jobs[len(jobs)/2:], searchPatience)
+		}
+	}
+	try(jobs, batchPatience)
+
+	var alone sync.WaitGroup
+	for job := range slices.Chunk(suspects, 1) {
+		alone.Go(func() { finish(failed(job, b.transact(ctx, job, alonePatience))) })
+	}
+	alone.Wait()
+}
+
+// failed gives jobs the error err, unless it is nil.
+func failed(jobs []*remote.Job, err error) []*remote.Job {
+	for _, job := range jobs {
+		if err != nil {
+			job.Fail(err)
+		}
+	}
+	return jobs
+}
+
+// transact runs jobs in one transaction and sets their outcomes. It returns an
+// error instead if a statement failed, which one account may be to blame for.
+func (b *backend) transact(ctx context.Context, jobs []*remote.Job, patience time.Duration) error {
+	tx, err := b.begin(ctx, b.db)
+	if err != nil {
+		failed(jobs, err)
+		return nil
+	}
+	defer func() { _ = tx.Rollback() }()
+
+	var books []*book
+	var locks, rows []*row
+	for _, job := range jobs {
+		if job.Err = nil; !job.Withdrawn() {
+			book := newBook(job)
+			books, locks, rows = append(books, book), append(locks, book.rows[0]), append(rows, book.rows...)
+		}
+	}
+	if len(books) == 0 {
+		return nil
+	}
+	now, err := b.lockAndLoad(ctx, tx, locks, rows, patience)
+	if err != nil {
+		return err
+	}
+
+	var out changes
+	var applied []*remote.Job
+	clocks := remote.Clocks{}
+	for _, book := range books {
+		if job := book.job; !job.Withdrawn() {
+			if job.Err = book.apply(now, clocks, &out); job.Err == nil {
+				applied = append(applied, job)
+			}
+		}
+	}
+	outcome, receipt := remote.Applied, remote.Receipt{}
+	var commitErr error
+	if out.counts {
+		receipt = b.nextReceipt()
+		out.saveReceipt(receipt, now)
+		if err := b.write(ctx, tx, &out); err != nil {
+			b.reuse(receipt)
+			return err
+		}
+		if commitErr = tx.Commit(); commitErr != nil {
+			outcome = remote.InDoubt
+		} else {
+			b.reuse(receipt)
+		}
+	}
+	for _, job := range applied {
+		job.Outcome, job.Receipt, job.Err = outcome, receipt, commitErr
+	}
+	return nil
+}
+
+// lockAndLoad locks some rows, in the one order that every transaction uses,
+// and then reads the state of rows and the time.
+func (b *backend) lockAndLoad(ctx context.Context, tx transaction, locks, rows []*row, patience time.Duration) (time.Time, error) {
+	ordered := keysOf(locks)
+	slices.SortFunc(ordered, compareKeys)
+	if err := b.lock(ctx, tx, string(marshal(ordered)), patience); err != nil {
+		return time.Time{}, err
+	}
+	result, err := tx.QueryContext(ctx, b.load, string(marshal(keysOf(rows))))
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer result.Close()
+	var (
+		i      int
+		stored sql.NullString
+		micros sql.NullInt64
+	)
+	for result.Next() {
+		if err := result.Scan(&i, &stored, &micros); err != nil {
+			return time.Time{}, err
+		}
+		if rows[i].stored = stored.String; stored.Valid && stored.String == "" {
+			rows[i].stored = " " // malformed, which must not pass for absent
+		}
+	}
+	if micros.Valid {
+		return time.UnixMicro(micros.Int64), result.Err()
+	}
+	return time.Now(), result.Err()
+}
+
+func keysOf(rows []*row) []rowKey {
+	keys := make([]rowKey, len(rows))
+	for i, r := range rows {
+		keys[i] = r.rowKey
+	}
+	return keys
+}
+
+// changes are what a transaction has to write.
+type changes struct {
+	saved   []savedRow
+	removed []rowKey
+	counts  bool // whether any of it alters a counter
+}
+
+type savedRow struct {
+	rowKey
+	State   json.RawMessage `json:"s"`
+	Expires int64           `json:"e"`
+}
+
+// save rounds expires up to a minute, so that its index seldom changes.
+func (c *changes) save(key rowKey, encoded []byte, expires int64) {
+	c.saved, c.counts = append(c.saved, savedRow{key, encoded, (expires/60 + 1) * 60}), true
+}
+
+func (b *backend) write(ctx context.Context, tx transaction, out *changes) error {
+	_, err := tx.ExecContext(ctx, b.save, string(marshal(out.saved)))
+	if err == nil && out.removed != nil {
+		_, err = tx.ExecContext(ctx, b.remove, string(marshal(out.removed)))
+	}
+	return err
+}
