@@ -1,0 +1,102 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+)
+
+func middlewareSuite(*session) {
+	for _, plan := range []struct {
+		name  string
+		rules []rule
+	}{
+		{"one limit", oneLimit(false)},
+		{"full plan", fullPlan(false)},
+		{"one limit per key", oneLimit(true)},
+		{"full plan per key", fullPlan(true)},
+		{"refusal", []rule{{1, time.Hour, false}}},
+	} {
+		var ratios []float64
+		for _, accounts := range []int{1, 1_000, 100_000} {
+			for _, cores := range []int{1, 2} {
+				name := fmt.Sprintf("%s accounts, %d cores", whole(accounts), cores)
+				if !wanted(plan.name + ": " + name) {
+					continue
+				}
+				if ratios == nil {
+					table("Nanoseconds a request: "+plan.name, columns("case", "fastest peer / planlimit")...)
+				}
+				ratios = append(ratios, compare(name, plan.rules, newIDs(accounts), cores))
+			}
+		}
+		if len(ratios) > 1 && !*alone {
+			fmt.Printf("\nGeometric mean: %s\n", times(geometricMean(ratios)))
+		}
+	}
+}
+
+// compare prints one row, and returns how many times faster planlimit is than
+// its fastest peer.
+func compare(name string, rules []rule, accounts ids, cores int) float64 {
+	cells, own, best := []string{name}, 0.0, math.Inf(1)
+	for i, limiter := range contenders() {
+		within(func(s *session) {
+			h := limiter.wrap(s, rules, nothing)
+			for c, j := newCaller(0), 0; j < accounts.len(); j++ {
+				c.call(h, accounts.at(j), accounts.at(j))
+			}
+			nanos := nanosPerCall(cores, func(c *caller) {
+				id := c.pick(accounts)
+				if served := c.call(h, id, id); i == 0 && served != (rules[0].n == plenty) {
+					panic("planlimit answered " + http.StatusText(c.status))
+				}
+			})
+			if cells = append(cells, whole(nanos)); i == 0 {
+				own = nanos
+			} else {
+				best = min(best, nanos)
+			}
+		})
+	}
+	row(append(cells, times(best/own))...)
+	return best / own
+}
+
+func geometricMean(ratios []float64) float64 {
+	product := 1.0
+	for _, r := range ratios {
+		product *= r
+	}
+	return math.Pow(product, 1/float64(len(ratios)))
+}
+
+func memorySuite(*session) {
+	table("Memory, on a full plan with a per-key limit and 32-byte ids", columns("")...)
+	accounts := newIDs(200_000)
+	bytes, allocations := []string{"bytes an account"}, []string{"allocations a request"}
+	for _, limiter := range contenders() {
+		within(func(s *session) {
+			before := liveHeap()
+			h, c := limiter.wrap(s, fullPlan(true), nothing), newCaller(0)
+			for i := range accounts.len() {
+				c.call(h, strings.Clone(accounts.at(i)), strings.Clone(accounts.at(i))) // as if parsed from a request
+			}
+			bytes = append(bytes, whole(float64(liveHeap()-before)/float64(accounts.len())))
+			const calls = 1000
+			allocations = append(allocations, fmt.Sprintf("%.2f", testing.AllocsPerRun(10, func() {
+				for range calls {
+					c.call(h, accounts.at(0), accounts.at(0))
+				}
+			})/calls))
+			s.Cleanup(runtime.GC) // which lets finalizers free a peer before the next is measured
+		})
+		time.Sleep(100 * time.Millisecond)
+	}
+	row(bytes...)
+	row(allocations...)
+}

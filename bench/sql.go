@@ -1,0 +1,59 @@
+package main
+
+import (
+	"database/sql"
+	"fmt"
+
+	"github.com/planlimit/planlimit"
+)
+
+func sqlSuite(*session) {
+	for _, database := range []struct {
+		name  string
+		open  func(*session) *sql.DB
+		store func(*session, *sql.DB) planlimit.Store
+		pools []int // sizes to try for the baseline
+	}{
+		{"PostgreSQL", postgresDB, onPostgres, []int{16, 64}},
+		{"SQLite", sqliteDB, onSQLite, []int{1}},
+	} {
+		for _, l := range loads {
+			if title := database.name + ": " + l.name; wanted(title) {
+				table(title, "limiter", "decisions a second", "planlimit's lead", "p50", "p99")
+				within(func(s *session) {
+					db := database.open(s)
+					var own float64
+					measure := func(name string, decide decider) {
+						t := l.run(decide, l.prepare(decide))
+						if own == 0 {
+							own = t.perSecond()
+						}
+						row(name, t.rate(), times(own/t.perSecond()), t.quantile(0.5), t.quantile(0.99))
+					}
+					within(func(s *session) { measure("planlimit, full plan", deciding(database.store(s, db), fullPlan(true))) })
+					for _, pool := range database.pools {
+						if !*alone {
+							measure(fmt.Sprintf("one UPSERT, pool of %d", pool), upserting(s, db, pool))
+						}
+					}
+				})
+			}
+		}
+	}
+}
+
+// upserting is the usual hand-written monthly quota. It runs in the database that
+// the store has used, so its commits are just as durable.
+func upserting(s *session, db *sql.DB, pool int) decider {
+	db.SetMaxOpenConns(pool)
+	db.SetMaxIdleConns(pool)
+	must(db.Exec(`DROP TABLE IF EXISTS usage`))
+	must(db.Exec(`CREATE TABLE usage (account text, month text, used bigint NOT NULL, PRIMARY KEY (account, month))`))
+	upsert := closing(s, must(db.Prepare(`
+		INSERT INTO usage VALUES ($1, '2028-01', 1)
+		ON CONFLICT (account, month) DO UPDATE SET used = usage.used + 1 WHERE usage.used < $2 RETURNING used`)))
+	return func(account string) bool {
+		var used int64
+		return upsert.QueryRow(account, plenty).Scan(&used) == nil
+	}
+}
