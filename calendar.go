@@ -83,16 +83,14 @@ func (c *calendar) firstAt(wall time.Time) int64 {
 	for t := wall.Add(-oneDay).In(c.zone); ; {
 		_, offset := t.Zone()
 		_, change := t.ZoneBounds()
-		at := max(wall.Unix()-int64(offset), t.Unix())
-		if change.IsZero() || at < change.Unix() {
-			return at
-		}
 		// Where a rule extends the zone's table, ZoneBounds also reports the end
 		// of each year, and in a leap year a day early, which may not be after t.
-		if change.After(t) {
-			t = change
-		} else {
-			t = t.Add(time.Hour)
+		if !change.IsZero() && !change.After(t) {
+			change = t.Add(time.Hour)
 		}
+		if at := max(wall.Unix()-int64(offset), t.Unix()); change.IsZero() || at < change.Unix() {
+			return at
+		}
+		t = change
 	}
 }
