@@ -89,7 +89,7 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 		c.decide(ctx, rt.groups, rt.cost)
 	}
 	d := c.decision()
-	if c.reason == nil {
+	if d.Allowed {
 		d.receipt = c.newReceipt(ctx)
 	}
 	l.observe(ctx, d)

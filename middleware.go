@@ -47,7 +47,7 @@ func (c *call) identifyCaller(r *http.Request) bool {
 		return true
 	}
 	c.unidentified = true
-	if ctx := r.Context(); ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+	if ctx := r.Context(); ctx.Err() != nil && errors.Is(err, ctx.Err()) && !c.shadow {
 		c.hangUp(ctx)
 	} else {
 		c.fail(err)

@@ -118,8 +118,8 @@ func WithSkip(skip func(*http.Request) bool) Option {
 }
 
 // WithRefunds gives a request's quota back when refund picks the status of its
-// response. A panic counts as 500. Rolling limits keep the call, and a client
-// that has hung up gets no refund.
+// response. A panic counts as 500, and a hijacked connection as 101. Rolling
+// limits keep the call, and a client that has hung up gets no refund.
 func WithRefunds(refund func(status int) bool) Option {
 	return func(c *config) error {
 		c.refund, c.receipts = refund, true

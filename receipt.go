@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,7 +77,9 @@ func FromContext(ctx context.Context) (Decision, bool) {
 // carry usage past a limit. Shadow limiters around the handler follow suit.
 //
 // It works once, on a decision from [FromContext] or [Limiter.Decide], and until
-// [StatementGrace] after the period's end. After an error no count has changed.
+// [StatementGrace] after the month's end (the day's, on a plan without a month).
+// A day whose statement is final stays as it is. After an error no count has
+// changed.
 func (d Decision) Settle(ctx context.Context, cost int64) error {
 	if d.receipt == nil {
 		return errors.New("planlimit: only an admitted decision from FromContext or Decide can be settled")
@@ -193,6 +196,38 @@ func anyLimit(*limit) bool     { return true }
 func (rec *receipt) reprice(ctx context.Context, amount int64, chosen func(*limit) bool, show *call) error {
 	c := rec.newCall()
 	defer c.release()
+	if err := rec.addChanges(c, amount, chosen); err != nil {
+		return err
+	}
+	if len(c.limits) > 0 {
+		err := c.adjust(ctx)
+		if err != nil && !errors.Is(err, ledger.ErrPending) {
+			return err
+		}
+		c.counted = err == nil
+	}
+	for i, l := range c.limits {
+		charge := &c.req.Charges[i]
+		h := rec.holdIn(l, charge.End)
+		h.charge.Amount += charge.Amount
+		if charge.Amount < 0 {
+			h.overage = max(0, h.overage+charge.Amount)
+		} else if c.counted {
+			h.overage += c.req.Counts[i].NewOverage
+		}
+	}
+	rec.cost = amount
+	if show != nil && c.counted {
+		show.takeCounts(c)
+	}
+	if d := rec.decision.Load(); d != nil {
+		rec.publish(c.revise(*d))
+	}
+	return nil
+}
+
+// addChanges adds to c what it takes for each chosen limit to hold amount.
+func (rec *receipt) addChanges(c *call, amount int64, chosen func(*limit) bool) error {
 	for i := range rec.holds {
 		h := &rec.holds[i]
 		if !chosen(h.limit) {
@@ -200,45 +235,40 @@ func (rec *receipt) reprice(ctx context.Context, amount int64, chosen func(*limi
 		}
 		// The latest hold of a limit takes an increase, and is the first to fall.
 		change := max(amount-held(rec.holds[:i], h.limit), 0) - h.charge.Amount
-		if change == 0 || change > 0 && holdsLimit(rec.holds[i+1:], h.limit) {
-			continue
-		}
-		if isQuota(h.limit) && isFinal(h.charge.End, c.req.Now) {
+		superseded := slices.ContainsFunc(rec.holds[i+1:], func(later hold) bool { return later.limit == h.limit })
+		switch {
+		case change == 0, change > 0 && superseded:
+		case !isQuota(h.limit) || !isFinal(h.charge.End, c.req.Now):
+			c.addCharge(h.limit, &h.charge, change)
+		case h.limit.kind == daily && slices.ContainsFunc(rec.holds, hold.isMonthly):
+			// Work that outlasts its day is still billed right in its month.
+		default:
 			return fmt.Errorf("planlimit: the request's period ended at %s, so its statement is final",
 				time.Unix(h.charge.End, 0).UTC().Format(time.RFC3339))
 		}
-		c.addCharge(h.limit, &h.charge, change)
-	}
-	if len(c.limits) > 0 {
-		switch err := c.adjust(ctx); {
-		case errors.Is(err, ledger.ErrPending):
-			clear(c.req.Counts)
-		case err != nil:
-			return err
-		case show != nil:
-			show.takeCounts(c)
-		}
-	}
-	for i, l := range c.limits {
-		change := c.req.Charges[i].Amount
-		h := rec.holdIn(l, c.req.Charges[i].End)
-		h.charge.Amount += change
-		h.overage = max(0, h.overage+c.req.Counts[i].NewOverage+min(change, 0))
-	}
-	rec.cost = amount
-	if d := rec.decision.Load(); d != nil {
-		rec.publish(*d)
 	}
 	return nil
 }
 
-func holdsLimit(holds []hold, l *limit) bool {
-	for i := range holds {
-		if holds[i].limit == l {
-			return true
-		}
+func (h hold) isMonthly() bool { return h.limit.kind == monthly }
+
+// revise returns d with the usage that c, an adjustment, has left.
+func (c *call) revise(d Decision) Decision {
+	if !c.counted {
+		return d
 	}
-	return false
+	d.Usage = slices.Clone(d.Usage) // handlers may hold the earlier one
+	d.Warning = false
+	for i := range d.Usage {
+		u := &d.Usage[i]
+		for j, l := range c.limits {
+			if l.name == u.Limit && (!isQuota(l) || c.req.Counts[j].End == u.Reset.Unix()) {
+				c.readUsage(j, u)
+			}
+		}
+		d.Warning = d.Warning || u.Window == 0 && c.warns(u.Max, u.Used-u.Overage)
+	}
+	return d
 }
 
 // takeCounts copies what an adjustment changed, for c's headers.

@@ -1,9 +1,11 @@
 package planlimit
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 
 	"github.com/felixge/httpsnoop"
@@ -49,6 +51,15 @@ func statusOf(w http.ResponseWriter, r *http.Request, next http.Handler) int {
 		},
 		Flush: func(flush httpsnoop.FlushFunc) httpsnoop.FlushFunc {
 			return func() { sent(http.StatusOK); flush() }
+		},
+		Hijack: func(hijack httpsnoop.HijackFunc) httpsnoop.HijackFunc {
+			return func() (net.Conn, *bufio.ReadWriter, error) {
+				conn, buffered, err := hijack()
+				if err == nil {
+					sent(http.StatusSwitchingProtocols) // no later status reaches the client
+				}
+				return conn, buffered, err
+			}
 		},
 	}), r)
 	sent(http.StatusOK)

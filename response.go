@@ -57,7 +57,8 @@ func (c *call) writeRefusal(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	b := append(c.buffer[:0], why.bodyHead...)
+	b := c.buffer[:0]
+	b = append(b, why.bodyHead...)
 	if retryAfter > 0 {
 		b = strconv.AppendInt(append(b, `,"retry_after":`...), retryAfter, 10)
 	}

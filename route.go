@@ -142,7 +142,8 @@ func (rec *receipt) chargeRest(ctx context.Context, c *call, groups []string, co
 	}
 	c.addLimits(groups, cost)
 	for i, l := range c.limits {
-		c.req.Charges[i].Amount -= held(rec.holds, l)
+		// A request that has timed out and been refunded may hold more than its cost.
+		c.req.Charges[i].Amount = max(0, l.amount(cost)-held(rec.holds, l))
 	}
 	if c.charge(ctx); c.reason == nil {
 		rec.record(c)
