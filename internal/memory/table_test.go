@@ -1,0 +1,48 @@
+package memory
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestTableAgreesWithAMap(t *testing.T) {
+	// Few hashes, at both ends of the range, make probes collide and wrap around.
+	hashes := []uint32{1, 3, 1<<31 | 1, math.MaxUint32 - 2, math.MaxUint32}
+	const ids = 60
+	random := rand.New(rand.NewPCG(1, 2))
+	var tab table
+	want := map[int]*account{}
+	name := func(i int) string { return strings.Repeat("x", i) + "!" } // some too long to lie inline
+
+	for step := range 3_000 {
+		i, growing := random.IntN(ids), step/500%2 == 0
+		switch a := want[i]; {
+		case a == nil && growing:
+			want[i] = &account{shape: new(shape)}
+			want[i].setID(name(i))
+			tab.insert(hashes[i%len(hashes)], want[i])
+		case a != nil && (!growing || step%3 == 0):
+			tab.remove(slices.Index(tab.accounts, a))
+			tab.shrink()
+			delete(want, i)
+		}
+		require.Equal(t, len(want), tab.size)
+		require.LessOrEqual(t, len(tab.hashes), max(minSlots, 8*tab.size))
+		for i := range ids {
+			if got := tab.find(hashes[i%len(hashes)], "", name(i)); got != want[i] {
+				t.Fatalf("step %d: account %d is %p, want %p", step, i, got, want[i])
+			}
+		}
+	}
+}
+
+func TestAccountFitsItsSizeClass(t *testing.T) {
+	assert.LessOrEqual(t, unsafe.Sizeof(account{}), uintptr(160))
+}

@@ -1,0 +1,154 @@
+package planlimit_test
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/planlimit/planlimit"
+)
+
+func TestBadPlans(t *testing.T) {
+	tests := []struct {
+		plans planlimit.Plans
+		want  string
+	}{
+		{nil, "there are no plans: pass DefaultPlans()"},
+		{onePlan(), `plan "pro": it has no limits`},
+		{onePlan(planlimit.Limit{}), "it is the zero Limit"},
+		{onePlan(planlimit.PerDay(-1)), `plan "pro": limit "day": the amount is -1: use from 0 to 2^53, or Unlimited`},
+		{onePlan(planlimit.PerDay(1<<53 + 1)), `limit "day": the amount is 9007199254740993`},
+		{onePlan(planlimit.PerDay(1).WithOverageCap(-1)), `limit "day": the overage cap is -1`},
+		{onePlan(planlimit.PerDay(1), planlimit.PerDay(2).PerKey()), `limit "day": it appears twice`},
+		{onePlan(planlimit.PerWindow(1, time.Millisecond-1)), "use from 1ms to 366 days"},
+		{onePlan(planlimit.PerWindow(1, 367*24*time.Hour)), "use from 1ms to 366 days"},
+		{onePlan(planlimit.PerSecond(1).WithOverage()), `limit "second": a rolling limit cannot have overage`},
+		{onePlan(planlimit.PerSecond(1).Keep(time.Hour)), `limit "second": a rolling limit has no periods to keep`},
+		{onePlan(planlimit.PerDay(1).Keep(-1)), "use from 0 to 100 years"},
+		{onePlan(planlimit.PerDay(1).Named(`a"b`)), "bad name"},
+		{onePlan(planlimit.PerDay(1).On("a b")), `bad group "a b"`},
+		{onePlan(planlimit.PerDay(1).Named("batch")), "overrides use that name"},
+		{planlimit.Plans{"pro": {MaxBatch: -1, Limits: limits{planlimit.PerDay(1)}}}, `plan "pro": MaxBatch is -1`},
+		{
+			planlimit.Plans{"a": {Limits: limits{planlimit.PerDay(1).Named("calls")}}, "b": {Limits: limits{planlimit.PerHour(1).Named("calls")}}},
+			`plan "b": limit "calls": it is per hour here but per day in plan "a"`,
+		},
+	}
+	for _, tt := range tests {
+		_, err := planlimit.New(planlimit.NewMemoryStore(), tt.plans, always(acme))
+		if assert.ErrorContains(t, err, tt.want) {
+			assert.PanicsWithError(t, err.Error(), func() { planlimit.Middleware(planlimit.NewMemoryStore(), tt.plans, always(acme)) })
+		}
+	}
+}
+
+func TestBadArguments(t *testing.T) {
+	plans := planlimit.DefaultPlans()
+	for _, store := range []planlimit.Store{nil, (*planlimit.MemoryStore)(nil), new(planlimit.MemoryStore)} {
+		_, err := planlimit.New(store, plans, always(acme))
+		assert.ErrorContains(t, err, "pass NewMemoryStore()")
+	}
+	_, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil)
+	assert.ErrorContains(t, err, "the identify function is nil")
+
+	for want, opt := range map[string]planlimit.Option{
+		`WithName("a:b")`:           planlimit.WithName("a:b"),
+		"WithShadow needs WithName": planlimit.WithShadow(),
+		"WithClock":                 planlimit.WithClock(nil),
+		"WithZone":                  planlimit.WithZone(nil),
+		"WithStoreTimeout(0s)":      planlimit.WithStoreTimeout(0),
+		"WithWarningAt(0)":          planlimit.WithWarningAt(0),
+		"WithWarningAt(101)":        planlimit.WithWarningAt(101),
+		"WithSkip":                  planlimit.WithSkip(nil),
+		"WithRefunds":               planlimit.WithRefunds(nil),
+		"WithFormat":                planlimit.WithFormat(nil),
+		"WithHeaders":               planlimit.WithHeaders(4),
+		"WithRequestID":             planlimit.WithRequestID(nil),
+		"WithLogger":                planlimit.WithLogger(nil),
+	} {
+		_, err := planlimit.New(planlimit.NewMemoryStore(), plans, always(acme), opt)
+		assert.ErrorContains(t, err, want)
+	}
+
+	for name, call := range map[string]func(){
+		"APIKey":          func() { planlimit.APIKey(nil) },
+		"ByKeyFunc":       func() { planlimit.ByKeyFunc("pro", nil) },
+		"ByAddress":       func() { planlimit.ByAddress("pro", nil) },
+		"WithGuard":       func() { planlimit.WithGuard(5, time.Minute, nil) },
+		"WithMaxAccounts": func() { planlimit.WithMaxAccounts(0) },
+		"CostFunc":        func() { planlimit.CostFunc(nil) },
+		"Batch":           func() { planlimit.Batch(nil) },
+		"MaxBody":         func() { planlimit.MaxBody(0) },
+		"JSONArray":       func() { planlimit.JSONArray("a,b") },
+	} {
+		assert.Panics(t, call, name)
+	}
+}
+
+func TestLimitNames(t *testing.T) {
+	for want, limit := range map[string]planlimit.Limit{
+		"second":      planlimit.PerWindow(1, time.Second),
+		"minute":      planlimit.PerMinute(1),
+		"hour":        planlimit.PerHour(1),
+		"day":         planlimit.PerDay(1),
+		"month":       planlimit.PerMonth(1),
+		"500ms":       planlimit.PerWindow(1, 500*time.Millisecond),
+		"1m30s":       planlimit.PerWindow(1, 90*time.Second),
+		"10m":         planlimit.PerWindow(1, 10*time.Minute),
+		"24h":         planlimit.PerWindow(1, 24*time.Hour),
+		"bulk-second": planlimit.PerSecond(1).On("bulk"),
+		"tokens":      planlimit.PerMonth(1).On("chat").Named("tokens"),
+	} {
+		usage, err := newRig(t, onePlan(limit)).Usage(t.Context(), acme)
+		require.NoError(t, err)
+		assert.Equal(t, want, usage[0].Limit)
+	}
+}
+
+func TestUsageCarriesOverToAnotherPlan(t *testing.T) {
+	g := newRig(t, planlimit.DefaultPlans())
+	g.caller.Plan = "growth"
+	g.spend(5_000)
+	g.caller.Plan = "free"
+	w := g.get()
+	assertRefusal(t, w, 403, planlimit.CodeQuotaExceeded)
+	assert.Equal(t, "0", w.Header().Get("X-RateLimit-Remaining"))
+	g.assertUsed("month", 5_000, 0)
+
+	g.caller.Plan = "growth"
+	g.spend(94_995)
+	g.burst(10)
+	g.assertUsed("month", 100_005, 5)
+	g.caller.Plan = "enterprise"
+	g.burst(10)
+	g.assertUsed("month", 100_015, 5)
+}
+
+func TestSetPlans(t *testing.T) {
+	bulk := planlimit.PerSecond(1).On("bulk")
+	plans := onePlan(planlimit.PerMonth(2), bulk)
+	g := newRig(t, plans)
+	g.Route(planlimit.Group("bulk"))
+	plans["pro"].Limits[0] = planlimit.PerMonth(5)
+	assert.Equal(t, tally{200: 2, 403: 1}, g.burst(3), "the limiter has its own copy")
+
+	require.NoError(t, g.SetPlans(plans))
+	assert.Equal(t, tally{200: 3, 403: 1}, g.burst(4))
+
+	assert.ErrorContains(t, g.SetPlans(nil), "there are no plans")
+	assert.ErrorContains(t, g.SetPlans(onePlan(planlimit.PerMonth(9))), `the group "bulk"`)
+	assert.EqualValues(t, 5, g.usage("month").Max, "after an error the old table stays")
+}
+
+func TestSetPlansWhileServing(t *testing.T) {
+	g := newRig(t, onePlan(planlimit.PerMonth(1_000)))
+	g.handler = g.Handler(g.Route(planlimit.Cost(3))(answerOK))
+	inParallel(100, func(i int) {
+		assert.NoError(t, g.SetPlans(onePlan(planlimit.PerMonth(int64(1_000+i)))))
+		assert.Equal(t, http.StatusOK, g.get().Code)
+	})
+	g.assertUsed("month", 300, 0)
+}

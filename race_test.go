@@ -1,0 +1,5 @@
+//go:build race
+
+package planlimit_test
+
+const raceDetector = true
