@@ -1,0 +1,28 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/planlimit/planlimit"
+)
+
+var february = time.Date(2028, time.February, 1, 0, 0, 0, 0, time.UTC)
+
+func TestLastMonthsOverageIsBilled(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, run(t.Context(), &out, february.Add(planlimit.StatementGrace)))
+	assert.Equal(t, ""+
+		"acme     2028-01-01 to 2028-02-01   112345 calls    12345 over  $18.52\n"+
+		"globex   2027-12-15 to 2028-01-15   250000 calls   150000 over  $225.00\n", out.String())
+}
+
+func TestNothingIsBilledBeforeItIsFinal(t *testing.T) {
+	var out strings.Builder
+	assert.ErrorContains(t, run(t.Context(), &out, february), "run again from 2028-02-01T01:00:00Z")
+	assert.Empty(t, out.String())
+}
