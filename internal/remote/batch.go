@@ -57,14 +57,14 @@ func (s *Store) take() []*Job {
 		case len(a.waiting) == 0:
 			s.remove(a)
 		default:
-			job, n := &fresh[len(jobs)], min(len(a.waiting), maxBatch-size)
+			job := &fresh[len(jobs)]
 			s.seq++
 			job.Limiter, job.Account, job.Seq, job.account, job.made = a.id.limiter, a.id.account, s.seq, a, now
-			job.Ops, a.waiting = a.waiting[:n:n], a.waiting[n:]
+			job.Ops = a.takeOps(maxBatch - size)
 			for _, op := range job.Ops {
 				op.job = job
 			}
-			jobs, size = append(jobs, job), size+n
+			jobs, size = append(jobs, job), size+len(job.Ops)
 		}
 	}
 	s.ready = slices.Delete(s.ready, 0, taken)
@@ -72,6 +72,25 @@ func (s *Store) take() []*Job {
 		s.running--
 	}
 	return jobs
+}
+
+// takeOps returns up to n waiting ops, as a rule the oldest.
+//
+// Once a steady stream has fallen behind, its oldest op is always about to time
+// out, and would withdraw every job before it is sent. So after such a job the
+// newer half of the charges goes first. Adjustments keep their order.
+func (a *account) takeOps(n int) (ops []*Op) {
+	older := len(a.waiting)
+	for a.behind && older > max(len(a.waiting)/2, len(a.waiting)-n) && !a.waiting[older-1].Adjust {
+		older--
+	}
+	if a.behind = false; older < len(a.waiting) {
+		ops, a.waiting = a.waiting[older:], a.waiting[:older:older]
+		return ops
+	}
+	n = min(n, len(a.waiting))
+	ops, a.waiting = a.waiting[:n:n], a.waiting[n:]
+	return ops
 }
 
 func (s *Store) remove(a *account) {
@@ -107,12 +126,13 @@ func (s *Store) finish(jobs []*Job) {
 	s.mu.Lock()
 	for _, job := range jobs {
 		a := job.account
-		a.doubt, s.lastErr = nil, job.Err
+		s.lastErr = job.Err
 		if job.Outcome == InDoubt {
 			job.Withdraw()
 			a.doubt = job
 		} else {
 			lost = append(lost, s.conclude(job)...)
+			a.doubt = nil
 		}
 		if a.failures++; job.Err == nil {
 			a.failures = 0
@@ -147,6 +167,7 @@ var errForgotten = errors.New("the server was away for too long to tell whether 
 // conclude answers or requeues the ops of a job whose outcome is certain. It
 // returns the failures of adjustments that nobody is waiting for.
 func (s *Store) conclude(job *Job) (lost []error) {
+	a := job.account
 	var again []*Op
 	for _, op := range job.Ops {
 		var err error
@@ -161,11 +182,13 @@ func (s *Store) conclude(job *Job) (lost []error) {
 		case op.Adjust && !errors.Is(job.Err, ledger.ErrRejected), !op.gone && job.Err == nil:
 			again = append(again, op)
 			continue
+		case a.doubt == job && job.Err != nil: // rejected, so the doubt will never be settled
+			err = unknownFate(op, job.Err)
 		default:
-			err = job.Err
+			err, a.behind = job.Err, job.Err == nil
 		}
 		if op.Adjust {
-			s.refusals.forget(job.account.id)
+			s.refusals.forget(a.id)
 			if op.gone && err != nil {
 				lost = append(lost, fmt.Errorf("account %q, charges %+v: %w", op.Account, op.Charges, err))
 			}
@@ -176,7 +199,7 @@ func (s *Store) conclude(job *Job) (lost []error) {
 		op.job, op.Err = nil, nil
 	}
 	if len(again) > 0 {
-		job.account.waiting = append(again, job.account.waiting...)
+		a.waiting = append(again, a.waiting...)
 	}
 	return lost
 }

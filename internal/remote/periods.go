@@ -2,7 +2,9 @@ package remote
 
 import (
 	"iter"
+	"math"
 
+	"github.com/planlimit/planlimit/internal/count"
 	"github.com/planlimit/planlimit/ledger"
 )
 
@@ -21,4 +23,13 @@ func Periods(q ledger.Query, wrap func(error) error, read func(page func([]ledge
 			yield(ledger.Period{}, wrap(err))
 		}
 	}
+}
+
+// Possible reports whether counting could have produced r. A record that fails
+// this is damaged, and must not reach an invoice.
+func Possible(r count.Record) bool {
+	length := r.End - r.Start
+	return r.Start < r.End && 0 < length && length <= math.MaxUint32 &&
+		0 <= r.Keep && r.Keep <= math.MaxUint32 &&
+		0 <= r.Overage && r.Overage <= r.Used && r.Used <= ledger.MaxCount
 }

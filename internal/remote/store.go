@@ -36,6 +36,7 @@ type Store struct {
 	backend  Backend
 	log      *sampled.Logger
 	refusals refusals
+	idleOps  sync.Pool // not global, as an op's channel must stay in its synctest bubble
 
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
@@ -57,7 +58,8 @@ type account struct {
 	id       accountID
 	waiting  []*Op
 	doubt    *Job
-	failures int // in a row
+	failures int  // in a row
+	behind   bool // a caller left before the last job could be sent
 }
 
 // New returns a Store, and starts pruning.
@@ -97,19 +99,21 @@ func (s *Store) Adjust(ctx context.Context, r *ledger.Request) error {
 	return err
 }
 
-var idleOps = sync.Pool{New: func() any { return &Op{done: make(chan struct{}, 1)} }}
-
 // newOp copies r, which its caller may take back at any time.
-func newOp(r *ledger.Request, adjust bool) *Op {
-	op := idleOps.Get().(*Op)
-	charges, counts := append(op.Charges[:0], r.Charges...), append(op.Counts[:0], r.Counts...)
+func (s *Store) newOp(r *ledger.Request, adjust bool) *Op {
+	op, ok := s.idleOps.Get().(*Op)
+	if !ok {
+		op = &Op{done: make(chan struct{}, 1)}
+	}
+	charges, counts := op.Charges[:0], op.Counts[:0]
 	*op = Op{Request: *r, Adjust: adjust, done: op.done}
+	charges, counts = append(charges, r.Charges...), append(counts, r.Counts...)
 	op.Charges, op.Counts = charges, counts
 	return op
 }
 
 func (s *Store) do(ctx context.Context, r *ledger.Request, adjust bool) (bool, error) {
-	op := newOp(r, adjust)
+	op := s.newOp(r, adjust)
 	if err := s.enqueue(op); err != nil {
 		return false, err
 	}
@@ -120,7 +124,7 @@ func (s *Store) do(ctx context.Context, r *ledger.Request, adjust bool) (bool, e
 			return false, err
 		}
 	}
-	defer idleOps.Put(op)
+	defer s.idleOps.Put(op)
 	copy(r.Counts, op.Counts)
 	return op.Admitted && op.Err == nil, op.Err
 }

@@ -26,13 +26,16 @@ type Proxy struct {
 	target string
 	work   sync.WaitGroup
 
-	mu      sync.Mutex
-	conns   map[net.Conn]bool
-	down    bool
-	silent  bool
-	fault   Fault
-	trigger []byte
-	held    func()
+	mu        sync.Mutex
+	conns     map[net.Conn]bool
+	down      bool
+	goingDown bool // DropAndDown waits for its reply
+	silent    bool
+	fault     Fault
+	triggers  []string // those still to come before the fault
+	armed     net.Conn // where the earlier triggers were seen
+	watches   map[string]*atomic.Int64
+	held      func()
 }
 
 // NewProxy starts a proxy to the loopback server at target.
@@ -40,7 +43,7 @@ func NewProxy(t T, target string) *Proxy {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	p := &Proxy{Addr: listener.Addr().String(), target: target, conns: map[net.Conn]bool{}}
+	p := &Proxy{Addr: listener.Addr().String(), target: target, conns: map[net.Conn]bool{}, watches: map[string]*atomic.Int64{}}
 	p.work.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -58,18 +61,27 @@ func NewProxy(t T, target string) *Proxy {
 	return p
 }
 
-// Once makes a fault of the next command that contains trigger, in any case.
-func (p *Proxy) Once(fault Fault, trigger string) {
+// Once makes a fault of the next command that contains a trigger, in any case.
+// Several triggers must come in turn on one connection, and the last has the fault.
+func (p *Proxy) Once(fault Fault, triggers ...string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.fault, p.trigger = fault, bytes.ToLower([]byte(trigger))
+	p.fault, p.triggers, p.armed = fault, triggers, nil
+}
+
+// Watch counts the commands that contain text, from now on.
+func (p *Proxy) Watch(text string) *atomic.Int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.watches[text] = new(atomic.Int64)
+	return p.watches[text]
 }
 
 // Fired reports whether the fault given to Once has happened.
 func (p *Proxy) Fired() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.fault == 0
+	return p.fault == 0 && !p.goingDown
 }
 
 // Release forwards the command that HoldCommand kept, and waits for its reply.
@@ -92,7 +104,7 @@ func (p *Proxy) Up() { p.set(false, false) }
 func (p *Proxy) set(down, silent bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.down, p.silent = down, silent
+	p.down, p.silent, p.goingDown = down, silent, false
 	for conn := range p.conns {
 		_ = conn.Close()
 	}
@@ -111,11 +123,21 @@ func (p *Proxy) admit(conn net.Conn) bool {
 	return !p.silent
 }
 
-func (p *Proxy) faultFor(command []byte) (fault Fault) {
+// inspect counts a command, and returns its fault if it has one.
+func (p *Proxy) inspect(from net.Conn, command []byte) (fault Fault) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.fault != 0 && bytes.Contains(bytes.ToLower(command), p.trigger) {
-		fault, p.fault = p.fault, 0
+	for text, seen := range p.watches {
+		if bytes.Contains(command, []byte(text)) {
+			seen.Add(1)
+		}
+	}
+	if p.fault == 0 || p.armed != nil && p.armed != from ||
+		!bytes.Contains(bytes.ToLower(command), bytes.ToLower([]byte(p.triggers[0]))) {
+		return 0
+	}
+	if p.armed, p.triggers = from, p.triggers[1:]; len(p.triggers) == 0 {
+		fault, p.fault, p.goingDown = p.fault, 0, p.fault == DropAndDown
 	}
 	return fault
 }
@@ -149,7 +171,7 @@ func (p *Proxy) serve(client net.Conn) {
 		})
 	})
 	relay(client, func(command []byte) bool {
-		fault := p.faultFor(command)
+		fault := p.inspect(client, command)
 		pending.CompareAndSwap(0, int32(fault))
 		if fault == HoldCommand {
 			p.mu.Lock()

@@ -3,11 +3,13 @@
 package testserver
 
 import (
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -52,13 +54,25 @@ func tempDir(t T) string {
 	return dir
 }
 
-// FreeAddr returns a loopback address that nothing listens on.
+var usedPorts sync.Map
+
+// FreeAddr returns a loopback address that nothing listens on. Its port is below
+// those that the kernel hands out, so no connection takes it before a server has
+// started, or while one is stopped.
 func FreeAddr(t T) string {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	for range 100 {
+		port := 12_000 + rand.N(20_000)
+		if _, used := usedPorts.LoadOrStore(port, true); used {
+			continue
+		}
+		if l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
+			must(t, l.Close())
+			return l.Addr().String()
+		}
+	}
+	t.Fatalf("test server: found no free port")
+	return ""
 }
 
 func portOf(addr string) string {
