@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/planlimit/planlimit/internal/count"
+	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
 )
 
@@ -51,7 +52,7 @@ func periodsIn(account string, fields map[string]string) ([]ledger.Period, error
 		name, digest, perKey := strings.Cut(counter, string(keyMark))
 		id := count.ID{Name: name}
 		key, err := hex.DecodeString(digest)
-		if err != nil || perKey && len(key) != len(id.Key) || len(value) != quotaSize {
+		if err != nil || perKey && len(key) != len(id.Key) || len(value) != quotaSize || !remote.Possible(parseQuota(value)) {
 			return nil, fmt.Errorf("account %q has a malformed field %.120q", account, field)
 		}
 		copy(id.Key[:], key)

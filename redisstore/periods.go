@@ -77,6 +77,9 @@ func (b *backend) slots(ctx context.Context, nodes map[string]redis.Cmdable) (ma
 	}
 	for addr, node := range nodes {
 		table, err := node.ClusterNodes(ctx).Result()
+		if redis.HasErrorPrefix(err, "This instance has cluster support disabled") {
+			continue // go-redis also uses a cluster client for Sentinel, to read from replicas
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -59,11 +59,11 @@ func (b *backend) pruneNode(ctx context.Context, addr string, node redis.Cmdable
 	if finished {
 		return true, b.client.HDel(ctx, cursorsKey, addr).Err()
 	}
-	if err := b.client.HSet(ctx, cursorsKey, addr, cursor).Err(); !redis.IsOOMError(err) {
-		return false, err
-	}
-	return false, nil
+	return false, saveCursor.Run(ctx, b.client, []string{cursorsKey}, addr, cursor).Err()
 }
+
+// saveCursor is HSET for a server that is full, where pruning matters most.
+var saveCursor = redis.NewScript("#!lua flags=allow-oom\nreturn redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])")
 
 // pruneAccounts returns how many of the accounts had nothing left to keep.
 func (b *backend) pruneAccounts(ctx context.Context, keys []string) (emptied int, err error) {

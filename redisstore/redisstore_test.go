@@ -1,21 +1,54 @@
 package redisstore_test
 
 import (
+	"context"
+	"io"
+	"log/slog"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/planlimit/planlimit"
+	"github.com/planlimit/planlimit/internal/remotetest"
 	"github.com/planlimit/planlimit/internal/testserver"
 	"github.com/planlimit/planlimit/redisstore"
 	"github.com/planlimit/planlimit/storetest"
 )
 
+func TestMain(m *testing.M) {
+	logging.Disable()
+	remotetest.Main(m, connect)
+}
+
+func connect(_ context.Context, addr string, logger *slog.Logger) (remotetest.Store, io.Closer, error) {
+	client := redis.NewClient(&redis.Options{Addr: addr})
+	store, err := redisstore.New(client, redisstore.WithLogger(logger))
+	return store, client, err
+}
+
+func target(server *testserver.Server) remotetest.Target {
+	return remotetest.Target{
+		Open: connect, Server: server, Source: func(addr string) string { return addr }, Write: []string{"qmonth"},
+	}
+}
+
+// start returns a client of a new server, and a store on it.
+func start(t *testing.T, settings ...string) (*redis.Client, *redisstore.Store) {
+	t.Helper()
+	client := testserver.RedisClient(t, testserver.Redis(t, settings...).Addr)
+	return client, open(t, client)
+}
+
+func keyOf(s *remotetest.Service, account string) string {
+	return "planlimit:" + s.Name + ":{" + account + "}"
+}
+
 func open(t *testing.T, client redis.UniversalClient, opts ...redisstore.Option) *redisstore.Store {
 	t.Helper()
-	store, err := redisstore.New(client, opts...)
+	store, err := redisstore.New(client, append(opts, redisstore.WithLogger(slog.New(slog.DiscardHandler)))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, store.Close()) })
 	return store
@@ -33,6 +66,24 @@ func TestConformance(t *testing.T) {
 }
 
 func TestConformanceOnCluster(t *testing.T) {
+	t.Parallel()
 	client := clusterClient(t, testserver.RedisCluster(t))
 	storetest.Run(t, func(t *testing.T) planlimit.Store { return open(t, client) })
+}
+
+func TestFaults(t *testing.T) { remotetest.Run(t, target(testserver.Redis(t))) }
+
+func TestRestartWithAppendOnly(t *testing.T) {
+	t.Parallel()
+	remotetest.Restart(t, target(testserver.Redis(t, "appendonly yes", "appendfsync always")))
+}
+
+func TestNewRefusesUnfitClients(t *testing.T) {
+	_, err := redisstore.New(nil)
+	assert.ErrorContains(t, err, "nil")
+
+	ring := redis.NewRing(&redis.RingOptions{})
+	defer ring.Close()
+	_, err = redisstore.New(ring)
+	assert.ErrorContains(t, err, "use Cluster")
 }

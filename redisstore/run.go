@@ -150,13 +150,16 @@ func (m *modes) MarshalBinary() ([]byte, error) {
 // String is for hooks that log commands.
 func (*modes) String() string { return "modes" }
 
-// fail records an attempt that brought no answers.
+// fail records an attempt that brought no answers. An error from the server does
+// not prove that the script never ran: it may be a proxy's, or come from the
+// handshake of a connection that go-redis opened after losing the reply. Only a
+// refusal to write, in answer to the only copy, does.
 func (c *command) fail(err error) {
 	for _, job := range c.jobs {
 		job.Withdraw()
 	}
 	sends := c.sends.Load()
-	_, refused := errors.AsType[redis.Error](err)
+	refused := redis.IsOOMError(err) || redis.HasErrorPrefix(err, "MISCONF")
 	for _, job := range c.jobs {
 		job.Fail(err)
 		if sends > 1 || sends == 1 && !refused {

@@ -3,7 +3,7 @@
 --
 -- Numbers travel as packed doubles, since turning one into text loses digits.
 -- Redis does not roll a failed script back, so each account is checked first
--- and then written with a single HSET.
+-- and written last.
 
 local call, pack, read, sub = redis.call, struct.pack, struct.unpack, string.sub
 
@@ -15,6 +15,8 @@ local QUOTA, QUOTA_SIZE = '<dddddddd', 64 -- then start, end, keep, used, overag
 local LOG, LOG_SIZE = '<ddI4I4H', 26      -- then total, first chunk, next chunk, front; then entries
 local ENTRY, ENTRY_SIZE = '<dd', 16       -- expiry in microseconds, amount
 local CHUNK = 16                          -- entries
+local MAX_CHUNKS = 4096                   -- far more than a log can need
+local MAX_ARGS = 4000                     -- of one command; unpack fails at 8,000
 
 local time = call('TIME')
 local server_second = tonumber(time[1])
@@ -67,6 +69,12 @@ local function put(field, value)
     end
   end
   writes[written + 1], writes[written + 2], written = field, value, written + 2
+end
+
+local function call_for_all(command, args, n)
+  for from = 1, n, MAX_ARGS do
+    call(command, key, unpack(args, from, n - from < MAX_ARGS and n or from + MAX_ARGS - 1))
+  end
 end
 
 -- A rolling limit is a log of entries. So that a decision never handles more
@@ -123,6 +131,7 @@ local function open_log(c, request, value)
   if value then
     if #value < LOG_SIZE or (#value - LOG_SIZE) % ENTRY_SIZE ~= 0 then error('malformed ' .. c.name, 0) end
     _, used, first, after, front = read(LOG, value)
+    if after - first > MAX_CHUNKS then error('malformed ' .. c.name, 0) end
     if used > 0 then newest = read('<d', value, #value - ENTRY_SIZE + 1) end
   end
   c.stored_first = first
@@ -403,8 +412,9 @@ local function run(mode, seq, memory, at, stop)
   local answer = mode == RESOLVE and 'V' or table.concat(reply, '', 1, replied)
   if written > 0 or mode ~= APPLY then
     if not versioned then put('v', VERSION) end
-    call('HSET', key, receipt_field, pack('<ddc0', server_second + memory, seq, answer), unpack(writes, 1, written))
-    if spent then redis.pcall('HDEL', key, unpack(spent)) end
+    writes[written + 1], writes[written + 2] = receipt_field, pack('<ddc0', server_second + memory, seq, answer)
+    call_for_all('HSET', writes, written + 2)
+    if spent then call_for_all('HDEL', spent, #spent) end
   end
   return answer
 end

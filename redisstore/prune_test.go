@@ -1,0 +1,104 @@
+package redisstore_test
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/planlimit/planlimit"
+	"github.com/planlimit/planlimit/internal/remotetest"
+	"github.com/planlimit/planlimit/redisstore"
+)
+
+func pruneAll(t *testing.T, store *redisstore.Store) {
+	t.Helper()
+	remotetest.Await(t, "a whole pass of pruning", func() bool {
+		finished, err := store.Prune(t.Context())
+		require.NoError(t, err)
+		return finished
+	})
+}
+
+// age makes the fields that start with prefix due for pruning.
+func age(t *testing.T, client *redis.Client, key, prefix string) {
+	t.Helper()
+	for field, value := range client.HGetAll(t.Context(), key).Val() {
+		if strings.HasPrefix(field, prefix) && field != "v" && !strings.Contains(field, "#") {
+			require.NoError(t, client.HSet(t.Context(), key, field, doubles(1)+value[8:]).Err())
+		}
+	}
+}
+
+func fieldsOf(t *testing.T, client *redis.Client, key, containing string) []string {
+	return slices.DeleteFunc(client.HKeys(t.Context(), key).Val(), func(f string) bool { return !strings.Contains(f, containing) })
+}
+
+func TestPrunesIdleKeysByItself(t *testing.T) {
+	t.Parallel()
+	client, store := start(t)
+	s := remotetest.NewService(t, store, planlimit.PerWindow(1, time.Millisecond).PerKey(), planlimit.PerMonth(1e6))
+	for i := range 600 {
+		require.Equal(t, http.StatusOK, s.Status("acme."+strconv.Itoa(i)))
+	}
+	time.Sleep(1100 * time.Millisecond)
+	open(t, client) // whose first pass comes a second from now
+
+	const versionQuotaAndReceipt = 3
+	remotetest.Await(t, "pruning", func() bool { return client.HLen(t.Context(), keyOf(s, "acme")).Val() == versionQuotaAndReceipt })
+	assert.Equal(t, 600, s.Used("acme"))
+}
+
+func TestPrunesAccounts(t *testing.T) {
+	for name, maxMemory := range map[string]string{"with room": "0", "on a full server": "1"} {
+		t.Run(name, func(t *testing.T) {
+			client, store := start(t)
+			s := remotetest.NewService(t, store, planlimit.PerHour(1), planlimit.PerMonth(1))
+			const accounts, oneIn = 600, 50 // so few expire that a pass takes several rounds
+			for i := range accounts {
+				require.Equal(t, http.StatusOK, s.Status(strconv.Itoa(i)))
+				if i%oneIn == 0 {
+					age(t, client, keyOf(s, strconv.Itoa(i)), "")
+				}
+			}
+			require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", maxMemory).Err())
+			pruneAll(t, store)
+			assert.Len(t, client.Keys(t.Context(), keyOf(s, "*")).Val(), accounts-accounts/oneIn)
+			assert.Equal(t, accounts-accounts/oneIn, s.Used(""))
+		})
+	}
+}
+
+func TestPrunesOnlyWhatHasExpired(t *testing.T) {
+	client, store := start(t)
+	remotetest.WriteSample(t, store)
+	key := client.Keys(t.Context(), "planlimit:api:*").Val()[0]
+	const future, foreign = "planlimit:api2:{future}", "planlimit:api2:{foreign}"
+	require.NoError(t, client.HSet(t.Context(), future, "v", "2", "qmonth", doubles(1)).Err())
+	require.NoError(t, client.Set(t.Context(), foreign, "text", 0).Err())
+
+	whole := client.HGetAll(t.Context(), key).Val()
+	require.Contains(t, whole, "rhour#0")
+	require.NoError(t, client.HSet(t.Context(), key, "rhour#9", doubles(1, 1), "rgone#0", doubles(1, 1)).Err())
+	pruneAll(t, store)
+	assert.Equal(t, whole, client.HGetAll(t.Context(), key).Val(), "only the chunks that no log owns have gone")
+	assert.EqualValues(t, 2, client.HLen(t.Context(), future).Val())
+	assert.Equal(t, "text", client.Get(t.Context(), foreign).Val())
+
+	for _, prefix := range []string{"w", "rhour", "qmonth@"} {
+		age(t, client, key, prefix)
+		pruneAll(t, store)
+		for field := range whole {
+			if strings.HasPrefix(field, prefix) {
+				delete(whole, field)
+			}
+		}
+		assert.Equal(t, whole, client.HGetAll(t.Context(), key).Val(), prefix)
+	}
+}
