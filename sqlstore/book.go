@@ -110,7 +110,7 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 		switch encoded, expires := r.encode(now.UnixNano(), now.Unix()); {
 		case encoded == nil && r.stored != "":
 			out.removed = append(out.removed, r.rowKey)
-			out.counts = out.counts || r.stored != "{}" // which a row made only to be locked holds
+			out.counts = out.counts || r.stored != lockOnly
 		case encoded != nil && string(encoded) != r.stored:
 			out.save(r.rowKey, encoded, expires+grace)
 		}

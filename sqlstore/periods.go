@@ -23,7 +23,11 @@ func (s *Store) Periods(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Pe
 		}
 		seen, last := map[periodID]bool{}, rowKey{Account: q.Account, Part: ""}
 		for from := ">="; ; from = ">" {
-			rows, err := s.backend.readPage(ctx, &q, from, last)
+			var rows []*row
+			err := whileBusy(ctx, func() (err error) { // a new connection to SQLite has no busy timeout
+				rows, err = s.backend.readPage(ctx, &q, from, last)
+				return err
+			})
 			if err != nil {
 				return err
 			}
@@ -68,10 +72,11 @@ func (b *backend) readPage(ctx context.Context, q *ledger.Query, from string, ke
 	defer result.Close()
 	var rows []*row
 	for result.Next() {
-		r := new(row)
-		if err := result.Scan(&r.Account, &r.Part, &r.stored); err != nil {
+		r, stored := new(row), ""
+		if err := result.Scan(&r.Account, &r.Part, &stored); err != nil {
 			return nil, err
 		}
+		r.load(stored)
 		rows = append(rows, r)
 	}
 	return rows, result.Err()

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/planlimit/planlimit/internal/count"
+	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
 )
 
@@ -70,6 +71,14 @@ type namedQuota struct {
 	count.Quota
 }
 
+// lockOnly is the state of a row that was made only to be locked.
+const lockOnly = "{}"
+
+// load takes in the state of a row that exists.
+func (r *row) load(stored string) {
+	r.stored = cmp.Or(stored, " ") // malformed, which must not pass for absent
+}
+
 // A state is the JSON in a row, which the planlimit_usage view reads too.
 type state struct {
 	Quotas []storedQuota `json:"quotas,omitempty"`
@@ -118,13 +127,15 @@ func (r *row) decodeState() error {
 	if err := json.Unmarshal([]byte(r.stored), &s); err != nil {
 		return err
 	}
+	if len(s.Quotas)+len(s.Logs) == 0 && r.stored != lockOnly {
+		return errors.New("it holds no counter that this release knows")
+	}
 	for _, q := range s.Quotas {
 		id, err := q.parse()
 		if err != nil {
 			return err
 		}
-		if length := q.End - q.Start; length <= 0 || length > math.MaxUint32 || q.Keep < 0 || q.Keep > math.MaxUint32 ||
-			q.Overage < 0 || q.Used < q.Overage || q.Used > ledger.MaxCount {
+		if !remote.Possible(q.Record) {
 			return fmt.Errorf("impossible figures for %.64q", q.Name)
 		}
 		r.quotas = append(r.quotas, &namedQuota{id, q.Quota()})

@@ -20,6 +20,8 @@ const (
 	searchPatience = time.Millisecond
 	alonePatience  = time.Second
 
+	// maxSuspects is how many locked or bad accounts one batch looks for, and how
+	// many connections may wait for such accounts at once.
 	maxSuspects = 8
 )
 
@@ -59,7 +61,7 @@ func (b *backend) runApart(ctx context.Context, jobs []*remote.Job, finish func(
 		case err == nil:
 			finish(jobs)
 		case len(suspects) >= maxSuspects:
-			finish(failed(jobs, err))
+			finish(jobs) // to be sent again, since most may be innocent
 		case len(jobs) == 1:
 			suspects = append(suspects, jobs[0])
 		default:
@@ -71,7 +73,11 @@ func (b *backend) runApart(ctx context.Context, jobs []*remote.Job, finish func(
 
 	var alone sync.WaitGroup
 	for job := range slices.Chunk(suspects, 1) {
-		alone.Go(func() { finish(failed(job, b.transact(ctx, job, alonePatience))) })
+		alone.Go(func() {
+			b.waitingAlone <- struct{}{}
+			defer func() { <-b.waitingAlone }()
+			finish(failed(job, b.transact(ctx, job, alonePatience)))
+		})
 	}
 	alone.Wait()
 }
@@ -128,8 +134,7 @@ func (b *backend) transact(ctx context.Context, jobs []*remote.Job, patience tim
 		receipt = b.nextReceipt()
 		out.saveReceipt(receipt, now)
 		if err := b.write(ctx, tx, &out); err != nil {
-			b.reuse(receipt)
-			return err
+			return err // without reusing the receipt, which may be locked
 		}
 		if commitErr = tx.Commit(); commitErr != nil {
 			outcome = remote.InDoubt
@@ -165,8 +170,8 @@ func (b *backend) lockAndLoad(ctx context.Context, tx transaction, locks, rows [
 		if err := result.Scan(&i, &stored, &micros); err != nil {
 			return time.Time{}, err
 		}
-		if rows[i].stored = stored.String; stored.Valid && stored.String == "" {
-			rows[i].stored = " " // malformed, which must not pass for absent
+		if stored.Valid {
+			rows[i].load(stored.String)
 		}
 	}
 	if micros.Valid {

@@ -43,6 +43,7 @@ func WithLogger(logger *slog.Logger) Option {
 type backend struct {
 	db *sql.DB
 	*dialect
+	waitingAlone chan struct{} // a semaphore of maxSuspects
 
 	mu       sync.Mutex
 	receipts []remote.Receipt // those that are free to be written again
@@ -76,7 +77,7 @@ type transaction interface {
 var errNilDB = errors.New("sqlstore: the database is nil")
 
 func open(ctx context.Context, db *sql.DB, d *dialect, config remote.Config, opts []Option) (*Store, error) {
-	b := &backend{db: db, dialect: d}
+	b := &backend{db: db, dialect: d, waitingAlone: make(chan struct{}, maxSuspects)}
 	if err := b.migrate(ctx); err != nil {
 		return nil, named(err)
 	}

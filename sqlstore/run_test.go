@@ -1,0 +1,164 @@
+package sqlstore_test
+
+import (
+	"database/sql"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/planlimit/planlimit"
+	"github.com/planlimit/planlimit/internal/remotetest"
+	"github.com/planlimit/planlimit/ledger"
+)
+
+func roomyService(t *testing.T, store planlimit.Store) *remotetest.Service {
+	return remotetest.NewService(t, store, planlimit.PerSecond(1e6).PerKey(), planlimit.PerMonth(1e9))
+}
+
+// loadAccounts keeps the accounts "0" to n-1 busy.
+func loadAccounts(t *testing.T, s *remotetest.Service, n int) *remotetest.Load {
+	return remotetest.StartLoad(t, n, func(i int) int { return s.Status(strconv.Itoa(i)) })
+}
+
+func invoicesUnderLoad(t *testing.T, d database) {
+	const idle = 600 // more than a page
+	db := d.connect(t)
+	s := roomyService(t, d.openOn(t, db))
+	require.Equal(t, http.StatusOK, s.Status("idle"))
+	exec(t, db, `
+		WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < $1)
+		INSERT INTO planlimit_state SELECT limiter, account || i, part, state, expires FROM n, planlimit_state WHERE account = 'idle'`, idle)
+
+	cursor, err := db.QueryContext(t.Context(), `SELECT * FROM planlimit_usage`)
+	require.NoError(t, err)
+	defer cursor.Close()
+	require.True(t, cursor.Next())
+
+	require.Equal(t, http.StatusOK, s.Status("0"))
+	require.Equal(t, http.StatusOK, s.Status("1"))
+	load := remotetest.StartLoad(t, 8, func(i int) int { return s.Status(strconv.Itoa(i % 2)) })
+	for range 3 {
+		load.Await(http.StatusOK, 30)
+		months, err := s.Months("")
+		require.NoError(t, err)
+		assert.Len(t, months, idle+2)
+	}
+	assert.Equal(t, load.Stop(), remotetest.Statuses{http.StatusOK: s.Used("") - idle - 2})
+	assert.NoError(t, cursor.Err())
+}
+
+func damagedRowFailsAlone(t *testing.T, d database) {
+	store, db := d.open(t), d.connect(t)
+	for _, damaged := range []string{
+		``, `junk`, `null`, `{"counters":[]}`,
+		`{"quotas":[{"name":"month","start":1,"end":2,"used":-1}]}`,
+		`{"logs":[{"name":"second","entries":"/w=="}]}`,
+	} {
+		s := roomyService(t, store)
+		exec(t, db, `INSERT INTO planlimit_state VALUES ($1, 'bad', '', $2, 4000000000)`, s.Name, damaged)
+		bad, good := remotetest.StartLoad(t, 2, func(int) int { return s.Status("bad") }), loadAccounts(t, s, 2)
+		bad.Await(http.StatusServiceUnavailable, 5)
+		good.Await(http.StatusOK, 5)
+		saw := bad.Stop()
+		assert.Equal(t, saw.Only(http.StatusServiceUnavailable), saw, damaged)
+		assert.Equal(t, good.Stop(), remotetest.Statuses{http.StatusOK: s.Used("0") + s.Used("1")}, damaged)
+
+		_, err := s.Decide(t.Context(), remotetest.Caller("bad"))
+		assert.ErrorIs(t, err, ledger.ErrRejected, damaged)
+		_, err = s.Months("")
+		assert.ErrorContains(t, err, `account "bad"`, "a listing fails rather than leave out %q", damaged)
+	}
+}
+
+func replicasDoNotDeadlock(t *testing.T, d database) {
+	first := roomyService(t, d.open(t))
+	replicas := []*remotetest.Service{first, first.On(d.open(t)), first.On(d.open(t))}
+	load := remotetest.StartLoad(t, 30, func(i int) int { return replicas[i%3].Status(strconv.Itoa(rand.N(20))) })
+	load.Await(http.StatusOK, 600)
+	assert.Equal(t, load.Stop(), remotetest.Statuses{http.StatusOK: first.Used("")})
+}
+
+func oneConnection(t *testing.T, d database) {
+	db := d.connect(t)
+	db.SetMaxOpenConns(1)
+	s := roomyService(t, d.openOn(t, db))
+	load := loadAccounts(t, s, 8)
+	load.Await(http.StatusOK, 50)
+	for _, err := range s.Statements(t.Context(), planlimit.StatementQuery{}) {
+		require.NoError(t, err)
+		load.Await(http.StatusOK, 10) // so the listing holds no connection
+	}
+	assert.Equal(t, load.Stop(), remotetest.Statuses{http.StatusOK: s.Used("")})
+}
+
+// hold runs a statement in a transaction that it leaves open.
+func hold(t *testing.T, db *sql.DB, statement string) *sql.Tx {
+	t.Helper()
+	tx, err := db.BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	_, err = tx.ExecContext(t.Context(), statement)
+	require.NoError(t, err)
+	return tx
+}
+
+var onSQLite = []test{
+	{"a foreign writer gives 503s that cost nothing", func(t *testing.T, d database) {
+		store := d.open(t)
+		s := roomyService(t, store)
+		require.Equal(t, http.StatusOK, s.Status("acme"))
+		writer := hold(t, d.connect(t), `PRAGMA busy_timeout = 30000; CREATE TABLE other (x)`)
+		assert.Equal(t, remotetest.Statuses{http.StatusServiceUnavailable: 3}, s.Hasty().Statuses("acme", 3))
+		require.NoError(t, writer.Commit())
+		assert.Equal(t, http.StatusOK, s.Status("acme"))
+		require.NoError(t, store.Close())
+		assert.Equal(t, 2, s.Used("acme"))
+	}},
+}
+
+var onPostgres = []test{
+	{"a locked account fails alone", lockedAccountsFailAlone(1)},
+	{"many locked accounts fail alone", lockedAccountsFailAlone(24)},
+	{"an account that the database refuses fails alone", func(t *testing.T, d database) {
+		s := roomyService(t, d.open(t))
+		exec(t, d.connect(t), `ALTER TABLE planlimit_state ADD CHECK (account <> 'bad' OR state = '{}')`)
+		bad, good := remotetest.StartLoad(t, 2, func(int) int { return s.Status("bad") }), loadAccounts(t, s, 4)
+		bad.Await(http.StatusServiceUnavailable, 5)
+		good.Await(http.StatusOK, 50)
+		assert.Equal(t, good.Stop(), remotetest.Statuses{http.StatusOK: s.Used("")})
+	}},
+	{"a locked receipt is not used again", func(t *testing.T, d database) {
+		s := roomyService(t, d.open(t))
+		require.Equal(t, http.StatusOK, s.Status("acme"))
+		hold(t, d.connect(t), `SELECT FROM planlimit_state WHERE account = '' FOR UPDATE`)
+		assert.Equal(t, http.StatusOK, s.Status("acme"))
+		assert.Equal(t, 2, s.Used("acme"))
+	}},
+}
+
+func lockedAccountsFailAlone(locked int) func(*testing.T, database) {
+	return func(t *testing.T, d database) {
+		store := d.open(t)
+		s := roomyService(t, store)
+		for i := range locked {
+			require.Equal(t, http.StatusOK, s.Status("locked"+strconv.Itoa(i)))
+		}
+		foreign := hold(t, d.connect(t), `SELECT FROM planlimit_state WHERE account LIKE 'locked%' FOR UPDATE`)
+
+		waiting := s.With(planlimit.WithStoreTimeout(500 * time.Millisecond))
+		blocked := remotetest.StartLoad(t, locked, func(i int) int { return waiting.Status("locked" + strconv.Itoa(i)) })
+		neighbours := loadAccounts(t, s, 8)
+		blocked.Await(http.StatusServiceUnavailable, 2*locked)
+		neighbours.Await(http.StatusOK, 50)
+		saw, served := blocked.Stop(), neighbours.Stop()
+		assert.Equal(t, saw.Only(http.StatusServiceUnavailable), saw)
+
+		require.NoError(t, foreign.Rollback())
+		require.NoError(t, store.Close())
+		assert.Equal(t, served, remotetest.Statuses{http.StatusOK: s.Used("") - locked})
+	}
+}
