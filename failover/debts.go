@@ -61,10 +61,8 @@ func (ds *debts) incur(r *ledger.Request, apply func() (applied bool, err error)
 			c.Start, c.End = r.Counts[i].Start, r.Counts[i].End
 		}
 		id := count.IDOf(r, &c)
-		if e := d.latest[id]; e.absorbs(&c) {
-			e.charge.Amount = min(e.charge.Amount+c.Amount, ledger.MaxCount)
-		} else if c.Amount != 0 {
-			e = &entry{id, r.Now, r.Clock, c}
+		if c.Amount != 0 && !d.latest[id].absorb(&c) {
+			e := &entry{id, r.Now, r.Clock, c}
 			d.entries, d.latest[id] = append(d.entries, e), e
 			ds.room--
 		}
@@ -85,6 +83,15 @@ func (d *debt) entriesNeeded(r *ledger.Request) (n int) {
 func (e *entry) absorbs(c *ledger.Charge) bool {
 	return e != nil && e.charge.Amount >= 0 && e.charge.Amount+c.Amount >= 0 &&
 		e.charge.End == c.End && e.charge.Max == c.Max && e.charge.MaxOverage == c.MaxOverage
+}
+
+// absorb adds c's amount to e if it can, and reports whether it did.
+func (e *entry) absorb(c *ledger.Charge) bool {
+	if !e.absorbs(c) {
+		return false
+	}
+	e.charge.Amount = min(e.charge.Amount+c.Amount, ledger.MaxCount)
+	return true
 }
 
 func (e *entry) request(id accountID) *ledger.Request {
@@ -123,19 +130,55 @@ func (ds *debts) next(id accountID, paid bool) *entry {
 	return e
 }
 
+// unpaid lets the entry that next returned grow again, and folds into it what has
+// come since. Otherwise each failed attempt of a long outage would use up room.
+func (ds *debts) unpaid(id accountID) {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	d := ds.accounts[id]
+	e := d.entries[0]
+	for {
+		i := slices.IndexFunc(d.entries, func(later *entry) bool { return later != e && later.id == e.id })
+		if i < 0 {
+			d.latest[e.id] = e
+			return
+		}
+		if !e.absorb(&d.entries[i].charge) {
+			return
+		}
+		d.entries = slices.Delete(d.entries, i, i+1)
+		ds.room++
+	}
+}
+
 func (ds *debts) owing() []accountID {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	return slices.Collect(maps.Keys(ds.accounts))
 }
 
-func (ds *debts) bearOn(q *ledger.Query) bool {
+func (ds *debts) owes(id accountID) bool {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
-	if q.Account != "" {
-		return ds.accounts[accountID{q.Limiter, q.Account}] != nil
+	return ds.accounts[id] != nil
+}
+
+// anyAccount returns one of the accounts that owe, at random.
+func (ds *debts) anyAccount() (account string, owed bool) {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	for id := range ds.accounts {
+		return id.account, true
 	}
-	return len(ds.accounts) > 0
+	return "", false
+}
+
+func (ds *debts) bearOn(q *ledger.Query) bool {
+	if q.Account != "" {
+		return ds.owes(accountID{q.Limiter, q.Account})
+	}
+	_, owed := ds.anyAccount()
+	return owed
 }
 
 func (ds *debts) close() {

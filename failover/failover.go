@@ -95,18 +95,49 @@ func isOutage(err error) bool {
 // ask calls the remote store for r's account, unless it is known to be down. The
 // account's debt goes first, so that the store decides on all of its usage.
 func (s *Store) ask(ctx context.Context, r *ledger.Request, call func() error) error {
+	id := idOf(r)
+	if !s.debts.owes(id) {
+		return s.throughBreaker(ctx, call)
+	}
+	// A hand-over cannot be the breaker's trial: until the breaker closes, other
+	// requests add to the debt, so that of a busy account would never be paid.
+	if s.breaker.State() != gobreaker.StateClosed {
+		if err := s.probe(ctx, r.Account); err != nil {
+			return err
+		}
+	}
+	return s.throughBreaker(ctx, func() error {
+		if err := s.awaitHandOver(ctx, id); err != nil {
+			return err
+		}
+		return call()
+	})
+}
+
+func (s *Store) throughBreaker(ctx context.Context, call func() error) error {
 	done, err := s.breaker.Allow()
 	if err != nil {
 		return err
 	}
-	if err = s.awaitHandOver(ctx, idOf(r)); err == nil {
-		err = call()
-	}
+	err = call()
 	done(err)
 	if isOutage(err) {
 		s.log.Error(ctx, "planlimit: the store failed, so limits are enforced in process", err)
 	}
 	return err
+}
+
+// probe reads a counter that nothing writes, from the server that has the account.
+func (s *Store) probe(ctx context.Context, account string) error {
+	return s.throughBreaker(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_, err := s.remote.Charge(ctx, &ledger.Request{
+			Limiter: "failover:", Account: account, Now: time.Now().Unix(),
+			Charges: []ledger.Charge{{Name: "probe", Window: time.Second}}, Counts: make([]ledger.Count, 1),
+		})
+		return err
+	})
 }
 
 // Charge implements [planlimit.Store].
@@ -175,29 +206,4 @@ func (s *Store) Close() error {
 	s.debts.stop()
 	s.work.Wait()
 	return s.debts.lost()
-}
-
-// A LostError lists the quota usage that [Store.Close] could not hand over. Used
-// is the amount, which for a refund is negative. Overage is left at zero, since
-// only the store can work it out.
-type LostError struct {
-	Unsent      []Lost // the store has not counted these
-	Unconfirmed []Lost // it may have, or may yet
-}
-
-// Lost is an amount that a limiter served.
-type Lost struct {
-	Limiter string
-	ledger.Period
-}
-
-func (e *LostError) Error() string {
-	const shown = 10
-	text := fmt.Sprintf("failover: closed with %d counts not handed over and %d unconfirmed", len(e.Unsent), len(e.Unconfirmed))
-	for _, list := range [][]Lost{e.Unsent, e.Unconfirmed} {
-		for _, l := range list[:min(len(list), shown)] {
-			text += fmt.Sprintf("; account %q, %s until %s: %d", l.Account, l.Name, time.Unix(l.End, 0).UTC().Format(time.RFC3339), l.Used)
-		}
-	}
-	return text
 }

@@ -76,6 +76,7 @@ func (s *Store) handOver(id accountID) error {
 			s.debts.unconfirmed = e.appendLost(s.debts.unconfirmed, id)
 			s.debts.mu.Unlock()
 		case err != nil:
+			s.debts.unpaid(id)
 			return fmt.Errorf("handing over the usage of account %q: %w", id.account, err)
 		}
 	}
@@ -100,7 +101,7 @@ func (s *Store) rest() bool {
 
 // handOverAll pays every debt, if the remote store answers.
 func (s *Store) handOverAll() {
-	if !s.debts.bearOn(&ledger.Query{}) || !s.remoteAnswers() {
+	if account, owed := s.debts.anyAccount(); !owed || s.probe(s.ctx, account) != nil {
 		return
 	}
 	var group errgroup.Group
@@ -111,20 +112,4 @@ func (s *Store) handOverAll() {
 	if err := group.Wait(); err != nil && s.ctx.Err() == nil {
 		s.log.Error(s.ctx, "planlimit: usage from an outage is still waiting", err)
 	}
-}
-
-// remoteAnswers reads a counter that nothing writes.
-func (s *Store) remoteAnswers() bool {
-	done, err := s.breaker.Allow()
-	if err != nil {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(s.ctx, time.Second)
-	defer cancel()
-	_, err = s.remote.Charge(ctx, &ledger.Request{
-		Limiter: "failover:", Account: "probe", Now: time.Now().Unix(),
-		Charges: []ledger.Charge{{Name: "probe", Window: time.Second}}, Counts: make([]ledger.Count, 1),
-	})
-	done(err)
-	return err == nil
 }
