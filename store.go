@@ -37,8 +37,8 @@ type Store interface {
 	//
 	// A quota charge goes to the period with its End, open or closed; a positive
 	// amount creates that period if need be. What exceeds Max is overage if
-	// MaxOverage is above zero. A negative amount reduces overage first, and
-	// nothing falls below zero.
+	// MaxOverage is above zero. A negative amount reduces overage first, down
+	// to OverageFloor. Nothing falls below zero, and overage never exceeds used.
 	//
 	// An adjustment is applied at most once. After an error it has not been and
 	// will not be applied, unless the error is [ledger.ErrPending].

@@ -101,6 +101,24 @@ type Charge struct {
 	// Start and End bound a quota's period, in Unix seconds. The period stays
 	// in statements for Keep seconds after its end.
 	Start, End, Keep int64
+
+	// OverageFloor is the level below which a negative adjustment to a quota does
+	// not reduce overage, as [Charge.Undo] sets it.
+	OverageFloor int64
+}
+
+// Undo returns the adjustment that gives back c, which was admitted with the
+// count n.
+//
+// Giving back reduces overage first, but not the overage from before a charge
+// that was included: else, after an upgrade, refused calls could wear it away.
+func (c *Charge) Undo(n *Count) Charge {
+	undo := *c
+	undo.Amount, undo.Start, undo.End, undo.Expiry = -c.Amount, n.Start, n.End, n.Expiry
+	if n.NewOverage < c.Amount {
+		undo.OverageFloor = n.Overage - n.NewOverage
+	}
+	return undo
 }
 
 // Rolling reports whether c is for a rolling limit rather than a quota.

@@ -124,7 +124,7 @@ func (q *Quota) Add(c *ledger.Charge, n *ledger.Count) {
 	if amount < 0 {
 		m := q.writeMarks()
 		m.peak = n.Peak
-		m.overage = max(0, m.overage+amount)
+		m.overage = max(m.overage+amount, min(m.overage, c.OverageFloor, q.used+amount))
 		n.Overage = m.overage
 	} else if excess := amount - Room(c, n); excess > 0 && c.MaxOverage > 0 {
 		m := q.writeMarks()
