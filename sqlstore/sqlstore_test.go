@@ -125,12 +125,14 @@ var onEither = []test{
 }
 
 func TestSQLite(t *testing.T) {
+	t.Parallel()
 	for _, test := range append(onEither, onSQLite...) {
 		t.Run(test.says, func(t *testing.T) { test.check(t, sqliteFile(t)) })
 	}
 }
 
 func TestPostgres(t *testing.T) {
+	t.Parallel()
 	server := testserver.Postgres(t)
 	for _, test := range append(onEither, onPostgres...) {
 		t.Run(test.says, func(t *testing.T) { test.check(t, newSchema(t, server)) })
