@@ -225,7 +225,7 @@ local function add_to_quota(c, request, amount)
   local level = used - overage
   if amount < 0 then
     amount, peak = math.max(amount, -used), math.max(peak, level)
-    overage = math.max(0, overage + amount)
+    overage = math.max(overage + amount, math.min(overage, c.floor, used + amount))
   else
     if amount > MAX_COUNT - used then amount = MAX_COUNT - used end
     local excess = c.max > level and amount - (c.max - level) or amount
@@ -356,16 +356,16 @@ for i = 5, #ARGV do
   local request = { adjusts = adjusts == 1, now = now, real = grace == 0, clock = server_micro, shift = 0, fields = {} }
   if grace > 0 then request.clock, request.shift = clock, server_second - now + grace end
   for j = 1, n do
-    local name, per_key, amount, max, max_overage, window, expiry, start, finish, keep
-    name, per_key, amount, max, max_overage, window, expiry, start, finish, keep, at = read('<Bc0Bdddddddd', bytes, at)
+    local name, per_key, amount, max, max_overage, window, expiry, start, finish, keep, floor
+    name, per_key, amount, max, max_overage, window, expiry, start, finish, keep, floor, at = read('<Bc0Bddddddddd', bytes, at)
     if window > 0 then
       request[j] = { name = name, per_key = per_key == 1, amount = amount, max = max, window = window,
         grain = math.floor(window / 1000), expiry = expiry, field = name, used = 0, body = '',
         first = 0, stored_first = 0, after = 0, front = 0, oldest = 0, newest = 0 }
     else
       request[j] = { name = name, per_key = per_key == 1, amount = amount, max = max, window = 0,
-        max_overage = max_overage, start = start, finish = finish, keep = keep, field = name, record = '',
-        from = 0, to = 0, kept = 0, used = 0, overage = 0, peak = 0, overage_from = 0 }
+        max_overage = max_overage, start = start, finish = finish, keep = keep, floor = floor, field = name,
+        record = '', from = 0, to = 0, kept = 0, used = 0, overage = 0, peak = 0, overage_from = 0 }
       request.spends_quota = request.spends_quota or amount > 0 and not request.adjusts
     end
   end

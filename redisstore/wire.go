@@ -86,7 +86,7 @@ func encodeRequest(op *remote.Op, clocks remote.Clocks) []byte {
 		}
 		b = append(append(b, byte(1+len(c.Name)), kind), c.Name...)
 		window := (c.Window + time.Microsecond - 1).Microseconds()
-		b = appendNumber(appendBool(b, c.PerKey), c.Amount, c.Max, c.MaxOverage, window, c.Expiry, c.Start, c.End, c.Keep)
+		b = appendNumber(appendBool(b, c.PerKey), c.Amount, c.Max, c.MaxOverage, window, c.Expiry, c.Start, c.End, c.Keep, c.OverageFloor)
 	}
 	return b
 }

@@ -33,6 +33,17 @@ var billingRules = []rule{
 			require.Equal(f, want, s.figures("month"))
 		}
 	}},
+	{"giving back an included charge leaves earlier overage alone", func(f *fixture) {
+		f.serve(planlimit.PerMonth(100).WithOverage()).call(planlimit.Cost(150))
+		upgraded := f.serve(planlimit.PerMonth(200).WithOverage())
+		require.NoError(f, upgraded.call(planlimit.Cost(80)).Settle(f.Context(), 0))
+		require.Equal(f, figures{150, 50}, upgraded.figures("month"))
+
+		included, over := upgraded.call(planlimit.Cost(100)), upgraded.call(planlimit.Cost(7))
+		require.EqualValues(f, 7, over.Overage)
+		require.NoError(f, included.Settle(f.Context(), 0))
+		require.Equal(f, figures{157, 50}, upgraded.figures("month"), "the later overage would have been included")
+	}},
 	{"a reset or an override lets a flooding caller in at once", func(f *fixture) {
 		s := f.serve(planlimit.PerHour(3))
 		require.Equal(f, 3, s.admits(50))

@@ -118,6 +118,7 @@ func (t *trial) adjust(r, earlier *ledger.Request, at time.Time, step int) {
 	for i := range r.Charges {
 		c, n := &r.Charges[i], earlier.Counts[i]
 		c.Amount, c.Start, c.End, c.Expiry = oneOf[int64](t, -1, -1, -9, 0, 5), n.Start, n.End, n.Expiry
+		c.OverageFloor = oneOf(t, 0, n.Overage)
 		var expiry time.Time
 		if c.Expiry != 0 {
 			expiry = at.Add(c.Window)

@@ -96,7 +96,9 @@ func (p *period) add(c ledger.Charge) ledger.Count {
 		p.used++
 	}
 	for range -c.Amount {
-		p.used, p.overage = max(0, p.used-1), max(0, p.overage-1)
+		if p.used = max(0, p.used-1); p.overage > min(c.OverageFloor, p.used) {
+			p.overage--
+		}
 	}
 	n := p.count()
 	if n.NewOverage = max(0, p.overage-before.overage); n.NewOverage > 0 {

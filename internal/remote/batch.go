@@ -216,8 +216,7 @@ func (s *Store) answer(op *Op, err error) {
 func reverse(op *Op) *Op {
 	op.Adjust = true
 	for i := range op.Charges {
-		c, n := &op.Charges[i], &op.Counts[i]
-		c.Amount, c.Start, c.End, c.Expiry = -c.Amount, n.Start, n.End, n.Expiry
+		op.Charges[i] = op.Charges[i].Undo(&op.Counts[i])
 	}
 	return op
 }
