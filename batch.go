@@ -92,9 +92,7 @@ func (rec *receipt) refuseBatch(w http.ResponseWriter, r *http.Request, why *rea
 	c := rec.newCall()
 	defer c.release()
 	c.addLimits(rec.groups, 0)
-	for i := range c.req.Charges {
-		c.req.Charges[i].Amount = 0 // only read, for the headers
-	}
+	c.onlyRead()
 	c.charge(r.Context())
 	c.reason, c.err, c.wait = why, errors.New("planlimit: "+why.message), 0
 	return rec.amend(w, r, c, isQuota)

@@ -3,7 +3,8 @@ package planlimit
 import (
 	"context"
 	"fmt"
-	"sync"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/planlimit/planlimit/ledger"
@@ -24,6 +25,11 @@ type call struct {
 
 	outcome
 	scratch
+
+	room struct { // for the limits and charges of a call that has its own
+		limits  [8]*limit
+		charges [8]ledger.Charge
+	}
 }
 
 type outcome struct {
@@ -36,18 +42,16 @@ type outcome struct {
 	storeTime    time.Duration
 }
 
-var calls = sync.Pool{New: func() any { return new(call) }}
-
 func (l *Limiter) newCall() *call {
-	c := calls.Get().(*call)
-	c.Limiter = l
-	return c
+	if c, ok := l.idleCalls.Get().(*call); ok {
+		return c
+	}
+	return &call{Limiter: l, req: ledger.Request{Limiter: l.name, Clock: l.clock.replaced}}
 }
 
 func (c *call) release() {
-	c.Limiter, c.plan, c.caller.Key, c.req.Clock = nil, nil, "", nil
-	c.outcome = outcome{}
-	calls.Put(c)
+	c.plan, c.caller.Key, c.outcome = nil, "", outcome{}
+	c.idleCalls.Put(c)
 }
 
 // decide charges c.caller's limits, those of the groups included.
@@ -60,7 +64,11 @@ func (c *call) decide(ctx context.Context, groups []string, cost int64) {
 		c.fail(err)
 		return
 	}
-	c.addLimits(groups, cost)
+	if cost == 1 && len(groups) == 0 && len(c.caller.Overrides) == 0 && c.caller.BillingAnchor.IsZero() {
+		c.addUsualLimits()
+	} else {
+		c.addLimits(groups, cost)
+	}
 	c.charge(ctx)
 }
 
@@ -81,10 +89,9 @@ func (c *call) open() (err error) {
 
 func (c *call) start() {
 	c.now, c.monotonic = c.clock.read()
-	c.limits, c.groups, c.cost = c.limits[:0], nil, 0
+	c.limits, c.groups, c.cost = c.limits[:0], c.groups[:0], 0
 	r := &c.req
-	r.Limiter, r.Account, r.Key = c.name, c.caller.Account, ledger.Key{}
-	r.Now, r.Clock = c.now/int64(time.Second), c.clock.replaced
+	r.Account, r.Key, r.Now = c.caller.Account, ledger.Key{}, c.now/int64(time.Second)
 	r.Charges, r.Counts = r.Charges[:0], r.Counts[:0]
 }
 
@@ -95,6 +102,43 @@ func (c *call) addLimits(groups []string, cost int64) {
 			c.add(l, l.amount(cost))
 		}
 	}
+}
+
+// usualCharges are those of every request that has no cost, group, override or
+// anchor of its own. Calls share them until a period ends.
+type usualCharges struct {
+	span
+	limits  []*limit
+	charges []ledger.Charge
+	perKey  bool
+}
+
+func (c *call) addUsualLimits() {
+	cached := &c.plan.usual
+	if c.caller.Anonymous {
+		cached = &c.plan.usualAnonymous
+	}
+	u := cached.Load()
+	if u == nil || !u.holds(c.req.Now) {
+		c.addLimits(nil, 1)
+		cached.Store(c.asUsual())
+		return
+	}
+	c.cost, c.limits, c.req.Charges = 1, u.limits, u.charges
+	c.makeCounts()
+	if u.perKey {
+		c.req.Key = c.caller.KeyDigest()
+	}
+}
+
+func (c *call) asUsual() *usualCharges {
+	u := &usualCharges{span{math.MinInt64, math.MaxInt64}, slices.Clone(c.limits), slices.Clone(c.req.Charges), false}
+	for _, charge := range u.charges {
+		if u.perKey = u.perKey || charge.PerKey; !charge.Rolling() {
+			u.start, u.end = max(u.start, charge.Start), min(u.end, charge.End)
+		}
+	}
+	return u
 }
 
 // add adds a charge to l, as it stands for this caller at this time.
@@ -114,28 +158,41 @@ func (c *call) add(l *limit, amount int64) {
 
 func (c *call) addCharge(l *limit, like *ledger.Charge, amount int64) *ledger.Charge {
 	r := &c.req
+	if len(c.limits) == 0 { // the last call's may be shared
+		c.limits, r.Charges = c.room.limits[:0], c.room.charges[:0]
+	}
 	if l.perKey && r.Key == (ledger.Key{}) {
 		r.Key = c.caller.KeyDigest()
 	}
 	c.limits = append(c.limits, l)
 	r.Charges = append(r.Charges, *like)
-	if n := len(r.Charges); n <= cap(r.Counts) {
+	c.makeCounts()
+	charge := &r.Charges[len(r.Charges)-1]
+	charge.Amount = amount
+	return charge
+}
+
+func (c *call) makeCounts() {
+	if r, n := &c.req, len(c.limits); n <= cap(r.Counts) {
 		r.Counts = r.Counts[:n]
 	} else {
 		r.Counts = make([]ledger.Count, n, 2*n)
 	}
-	charge := &r.Charges[len(r.Charges)-1]
-	charge.Amount = amount
-	return charge
+}
+
+// onlyRead makes c spend nothing, and still get the counts for its headers.
+func (c *call) onlyRead() {
+	c.req.Charges = append(c.room.charges[:0], c.req.Charges...) // they may be shared
+	for i := range c.req.Charges {
+		c.req.Charges[i].Amount = 0
+	}
 }
 
 // charge has the store decide, and reads the outcome from its counts.
 func (c *call) charge(ctx context.Context) {
 	hopeless := c.beyondPlan()
 	if hopeless >= 0 {
-		for i := range c.req.Charges {
-			c.req.Charges[i].Amount = 0 // only read, for the headers
-		}
+		c.onlyRead()
 	}
 	admitted, err := c.send(ctx)
 	switch {

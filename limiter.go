@@ -23,6 +23,7 @@ type Limiter struct {
 
 	table     atomic.Pointer[table]
 	hasRoutes atomic.Bool
+	idleCalls sync.Pool
 
 	setUp       sync.Mutex      // orders SetPlans and Route
 	routeGroups map[string]bool // the groups that routes name

@@ -42,8 +42,9 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 }
 
 func (c *call) identifyCaller(r *http.Request) bool {
-	var err error
-	if c.caller, err = c.identify(r); err == nil {
+	caller, err := c.identify(r)
+	if err == nil {
+		c.caller = caller
 		return true
 	}
 	c.unidentified = true

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/planlimit/planlimit/ledger"
@@ -37,6 +38,8 @@ type plan struct {
 	name     string
 	limits   []*limit
 	maxBatch int
+
+	usual, usualAnonymous atomic.Pointer[usualCharges]
 }
 
 // A limit is a Limit with what each request needs worked out beforehand.

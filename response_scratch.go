@@ -9,7 +9,8 @@ import (
 // allocating them singly costs more than the decision does. It hands out each
 // part of a block once, so a response owns its values as usual.
 type scratch struct {
-	values []string
+	values *[127]string // with the allocator's header, 2 KiB
+	unused int          // of values
 	texts  strings.Builder
 	buffer []byte // for whatever is being formatted
 
@@ -19,12 +20,13 @@ type scratch struct {
 
 // value returns []string{s}.
 func (s *scratch) value(text string) []string {
-	if len(s.values) == 0 {
-		s.values = make([]string, 127) // with the allocator's header, 2 KiB
+	if s.unused == 0 {
+		s.values, s.unused = new([127]string), len(s.values)
 	}
-	value := s.values[:1:1]
-	value[0], s.values = text, s.values[1:]
-	return value
+	s.unused--
+	i := s.unused
+	s.values[i] = text
+	return s.values[i : i+1 : i+1]
 }
 
 // text returns string(b).

@@ -64,7 +64,7 @@ func (c *caller) call(h http.Handler, account, key string) bool {
 var nothing = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 
 // nanosPerCall has one caller on each core repeat op, and returns the wall time
-// per call: the median of five tenths of a second, after a second to fill windows.
+// per call: the median of five runs of 50 ms, after a second to fill windows.
 func nanosPerCall(cores int, op func(*caller)) float64 {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
 	runtime.GC()
@@ -93,7 +93,7 @@ func nanosPerCall(cores int, op func(*caller)) float64 {
 	run(time.Second)
 	samples := make([]float64, 5)
 	for i := range samples {
-		samples[i] = run(100 * time.Millisecond)
+		samples[i] = run(50 * time.Millisecond)
 	}
 	return median(samples)
 }

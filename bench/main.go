@@ -1,7 +1,7 @@
 // Command bench measures planlimit beside other limiters, and prints Markdown
 // tables. Run nothing else on the machine meanwhile.
 //
-//	go run . [-only text] [-cpuprofile file] [suite ...]
+//	go run . [-rounds n] [-only text] [-alone] [-cpuprofile file] [suite ...]
 //
 // Without a suite it runs middleware, memory and accuracy, which need only Go.
 // The others are features, scale, redis, sql, wrk and soak.
@@ -33,6 +33,7 @@ var suites = map[string]func(*session){
 
 var (
 	only       = flag.String("only", "", "run only the rows whose name contains this `text`")
+	rounds     = flag.Int("rounds", 1, "measure this `many` times by turns, and report medians")
 	alone      = flag.Bool("alone", false, "leave out the peers, as for a profile")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 )

@@ -24,12 +24,12 @@ func middlewareSuite(*session) {
 		var ratios []float64
 		for _, accounts := range []int{1, 1_000, 100_000} {
 			for _, cores := range []int{1, 2} {
-				name := fmt.Sprintf("%s accounts, %d cores", whole(accounts), cores)
+				name := fmt.Sprintf("%s / %d", whole(accounts), cores)
 				if !wanted(plan.name + ": " + name) {
 					continue
 				}
 				if ratios == nil {
-					table("Nanoseconds a request: "+plan.name, columns("case", "fastest peer / planlimit")...)
+					table("Nanoseconds a request: "+plan.name, columns("accounts / cores", "fastest peer / planlimit")...)
 				}
 				ratios = append(ratios, compare(name, plan.rules, newIDs(accounts), cores))
 			}
@@ -41,30 +41,35 @@ func middlewareSuite(*session) {
 }
 
 // compare prints one row, and returns how many times faster planlimit is than
-// its fastest peer.
+// its fastest peer. Limiters take turns, so a slow spell of the machine falls on all.
 func compare(name string, rules []rule, accounts ids, cores int) float64 {
-	cells, own, best := []string{name}, 0.0, math.Inf(1)
-	for i, limiter := range contenders() {
-		within(func(s *session) {
-			h := limiter.wrap(s, rules, nothing)
-			for c, j := newCaller(0), 0; j < accounts.len(); j++ {
-				c.call(h, accounts.at(j), accounts.at(j))
-			}
-			nanos := nanosPerCall(cores, func(c *caller) {
-				id := c.pick(accounts)
-				if served := c.call(h, id, id); i == 0 && served != (rules[0].n == plenty) {
-					panic("planlimit answered " + http.StatusText(c.status))
+	all := contenders()
+	samples := make([][]float64, len(all))
+	for range *rounds {
+		for i, limiter := range all {
+			within(func(s *session) {
+				h := limiter.wrap(s, rules, nothing)
+				for c, j := newCaller(0), 0; j < accounts.len(); j++ {
+					c.call(h, accounts.at(j), accounts.at(j))
 				}
+				samples[i] = append(samples[i], nanosPerCall(cores, func(c *caller) {
+					id := c.pick(accounts)
+					if served := c.call(h, id, id); i == 0 && served != (rules[0].n == plenty) {
+						panic("planlimit answered " + http.StatusText(c.status))
+					}
+				}))
 			})
-			if cells = append(cells, whole(nanos)); i == 0 {
-				own = nanos
-			} else {
-				best = min(best, nanos)
-			}
-		})
+		}
 	}
-	row(append(cells, times(best/own))...)
-	return best / own
+	cells, best := []string{name}, math.Inf(1)
+	for i := range all {
+		if cells = append(cells, whole(median(samples[i]))); i > 0 {
+			best = min(best, median(samples[i]))
+		}
+	}
+	lead := best / median(samples[0])
+	row(append(cells, times(lead))...)
+	return lead
 }
 
 func geometricMean(ratios []float64) float64 {

@@ -95,15 +95,14 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 			now = clocks.Now(op.Clock)
 			grace = int64((server.Sub(now) + remote.SandboxGrace) / time.Second)
 		}
-		fits := count.Check(b, &op.Request, now.UnixNano())
+		count.Check(b, &op.Request, now.UnixNano())
 		switch {
 		case op.Clock == nil && skewed(op, server):
 			op.Err = remote.ErrSkew
 		case op.Adjust:
 			count.Adjust(b, &op.Request, now.UnixNano())
-		case fits:
-			count.Apply(b, &op.Request, now.UnixNano())
-			op.Admitted = true
+		default:
+			op.Admitted = count.Charge(b, &op.Request, now.UnixNano())
 		}
 	}
 	for _, r := range b.rows {

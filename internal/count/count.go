@@ -25,39 +25,56 @@ func IDOf(r *ledger.Request, c *ledger.Charge) ID { return ID{c.Name, r.KeyOf(c)
 // Charge applies all of r's charges or none, and fills in r.Counts. now is the
 // store's clock in nanoseconds.
 func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
-	if admitted = Check(b, r, now); admitted {
-		Apply(b, r, now)
+	var usual [4]counter
+	found := usual[:]
+	if len(r.Charges) > len(usual) {
+		found = make([]counter, len(r.Charges))
 	}
-	return admitted
+	if !check(b, r, now, found) {
+		return false
+	}
+	for i := range r.Charges {
+		switch c, n, f := &r.Charges[i], &r.Counts[i], found[i]; {
+		case c.Amount == 0:
+		case f.log != nil:
+			f.log.add(c, now, n)
+		case f.quota != nil:
+			f.quota.add(c, n)
+		case c.Rolling():
+			b.Log(r, c, true).add(c, now, n)
+		default:
+			openPeriod(b, r, c).add(c, n)
+		}
+	}
+	return true
 }
 
-// Check is the first half of [Charge]. It fills in r.Counts as they stand, and
-// reports whether every charge fits.
-func Check(b Book, r *ledger.Request, now int64) (admitted bool) {
+// A counter is the log or the quota that is ready for a charge, if there is one.
+type counter struct {
+	log   *Log
+	quota *Quota
+}
+
+// Check fills in r.Counts as they stand, and charges nothing.
+func Check(b Book, r *ledger.Request, now int64) {
+	check(b, r, now, make([]counter, len(r.Charges)))
+}
+
+func check(b Book, r *ledger.Request, now int64, found []counter) (admitted bool) {
 	admitted = true
 	for i := range r.Charges {
 		c, n := &r.Charges[i], &r.Counts[i]
 		if c.Rolling() {
-			b.Log(r, c, false).check(c, now, n)
-		} else {
-			b.Open(r, c, false).Check(c, r.Now, n)
+			log := b.Log(r, c, false)
+			if log.check(c, now, n); n.Used > 0 { // a book may give an empty log to another charge
+				found[i].log = log
+			}
+		} else if q := b.Open(r, c, false); q.Check(c, r.Now, n) {
+			found[i].quota = q
 		}
 		admitted = admitted && !n.Refused
 	}
 	return admitted
-}
-
-// Apply is the second half of [Charge].
-func Apply(b Book, r *ledger.Request, now int64) {
-	for i := range r.Charges {
-		switch c, n := &r.Charges[i], &r.Counts[i]; {
-		case c.Amount == 0:
-		case c.Rolling():
-			b.Log(r, c, true).add(c, now, n)
-		default:
-			openPeriod(b, r, c).Add(c, n)
-		}
-	}
 }
 
 // Adjust applies r's charges whether or not they fit, and fills in r.Counts.

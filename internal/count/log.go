@@ -160,7 +160,7 @@ func (l *Log) push(e entry) {
 		l.newest.amount += e.amount
 	default:
 		if l.older == nil {
-			l.older = new(queue)
+			l.older = newQueue()
 		}
 		l.older.push(l.newest)
 		l.newest = e

@@ -8,6 +8,15 @@ type queue struct {
 	last  int64 // expiry of the entry pushed last
 	read  int   // where in rest the entry after head starts
 	rest  []byte
+
+	// rest starts out here, which saves a short log a cache miss.
+	near [192]byte
+}
+
+func newQueue() *queue {
+	q := new(queue)
+	q.rest = q.near[:0]
+	return q
 }
 
 func (q *queue) push(e entry) {

@@ -98,28 +98,36 @@ func (q *Quota) next(c *ledger.Charge) Quota {
 	return Quota{end: c.End, length: uint32(c.End - start)}
 }
 
-// Check fills in n as it stands before c, and whether c fits.
-func (q *Quota) Check(c *ledger.Charge, now int64, n *ledger.Count) {
-	if q.endedBefore(c, now) {
+// Check fills in n as it stands before c, and whether c fits. It reports whether
+// q is still open; if not, n is for the period that c would open.
+func (q *Quota) Check(c *ledger.Charge, now int64, n *ledger.Count) (open bool) {
+	if open = !q.endedBefore(c, now); open {
+		q.read(n)
+	} else {
 		next := q.next(c)
 		next.read(n)
-	} else {
-		q.read(n)
 	}
 	excess := c.Amount - Room(c, n)
 	n.Refused = excess > 0 && excess > c.MaxOverage-n.Overage
+	return open
 }
 
 func (q *Quota) read(n *ledger.Count) {
-	m := q.readMarks()
 	*n = ledger.Count{}
-	n.Start, n.End = q.start(), q.end
-	n.Used, n.Overage, n.Peak = q.used, m.overage, max(m.peak, q.used-m.overage)
+	n.Start, n.End, n.Used, n.Peak = q.start(), q.end, q.used, q.used
+	if m := q.marks; m != nil {
+		n.Overage, n.Peak = m.overage, max(m.peak, q.used-m.overage)
+	}
 }
 
 // Add counts c, which may be a refund, whether or not it fits.
 func (q *Quota) Add(c *ledger.Charge, n *ledger.Count) {
 	q.read(n)
+	q.add(c, n)
+}
+
+// add is Add once n has been read.
+func (q *Quota) add(c *ledger.Charge, n *ledger.Count) {
 	amount := min(max(c.Amount, -q.used), ledger.MaxCount-q.used)
 	if amount < 0 {
 		m := q.writeMarks()
