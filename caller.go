@@ -2,6 +2,7 @@ package planlimit
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
@@ -83,7 +84,7 @@ func (t *table) planOf(c *Caller) (*plan, error) {
 	if err := checkAccount(c.Account); err != nil {
 		return nil, err
 	}
-	p := t.plans[c.Plan]
+	p := t.plan(c.Plan)
 	if p == nil {
 		return nil, fmt.Errorf("planlimit: account %q has plan %.64q, which is not in the plan table", c.Account, c.Plan)
 	}
@@ -112,19 +113,16 @@ func checkAccount(account string) error {
 // every request, so it tests eight bytes at a time.
 func printableASCII(s string) bool {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for ; len(s) >= 8; s = s[8:] {
-		x := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
-			uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
-		if (x|(x+ones)|(x-' '*ones))&highs != 0 {
-			return false
-		}
+	var outside uint64 // has the high bit set in a byte that is below or above
+	b := []byte(s)
+	for ; len(b) >= 8; b = b[8:] {
+		x := binary.LittleEndian.Uint64(b)
+		outside |= x | (x + ones) | (x - ' '*ones)
 	}
-	for i := range len(s) {
-		if s[i] < ' ' || s[i] > '~' {
-			return false
-		}
+	for _, c := range b {
+		outside |= uint64(c | (c + 1) | (c - ' '))
 	}
-	return true
+	return outside&highs == 0
 }
 
 func (t *table) checkOverride(o *Override) error {

@@ -30,6 +30,7 @@ const nameRule = "use 1 to 64 letters, digits, dots, dashes and underscores"
 // A table is a checked and immutable copy of Plans.
 type table struct {
 	plans  map[string]*plan
+	first  []*plan           // the first few, as comparing a few names is quicker than hashing one
 	limits map[string]*limit // one of each name
 	groups map[string]bool
 }
@@ -82,8 +83,20 @@ func (t *table) add(name string, p Plan) error {
 			t.groups[l.group] = true
 		}
 	}
-	t.plans[name] = added
+	if t.plans[name] = added; len(t.first) < 4 {
+		t.first = append(t.first, added)
+	}
 	return nil
+}
+
+// plan returns the plan with that name, or nil.
+func (t *table) plan(name string) *plan {
+	for _, p := range t.first {
+		if p.name == name {
+			return p
+		}
+	}
+	return t.plans[name]
 }
 
 func newLimit(plan string, l Limit) *limit {

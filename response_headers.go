@@ -72,29 +72,33 @@ func (c *call) setXHeaders(h http.Header) {
 		h[headerRemaining] = c.value(c.decimal(remaining(charge, &c.req.Counts[i])))
 		h[headerReset] = c.value(c.unixText(ceilSeconds(time.Duration(c.resetAt(i)))))
 	}
-	hasDay := c.setQuotaHeaders(h, daily, headerLimitDay, headerRemainingDay)
-	hasMonth := c.setQuotaHeaders(h, monthly, headerLimitMonth, headerRemainingMonth)
-	if (hasDay || hasMonth) && c.warning() {
-		h[headerWarning] = c.value("true")
-	}
-}
 
-// setQuotaHeaders shows the finite quota of that kind with the least left.
-func (c *call) setQuotaHeaders(h http.Header, kind limitKind, limitName, remainingName string) (found bool) {
-	best, least := 0, Unlimited
+	// Of several finite quotas of a kind, the one with the least left is shown.
+	var shown [monthly + 1]struct {
+		found bool
+		i     int
+		left  int64
+	}
+	warning := false
 	for i, l := range c.limits {
-		if l.kind == kind {
-			if left := count.Room(&c.req.Charges[i], &c.req.Counts[i]); left < least {
-				best, least = i, left
+		if charge, n := &c.req.Charges[i], &c.req.Counts[i]; l.kind != rolling && charge.Max != Unlimited {
+			if s, left := &shown[l.kind], count.Room(charge, n); !s.found || left < s.left {
+				s.found, s.i, s.left = true, i, left
 			}
+			warning = warning || c.warns(charge.Max, n.Used-n.Overage)
 		}
 	}
-	if least == Unlimited {
-		return false
+	if s := &shown[daily]; s.found {
+		h[headerLimitDay] = c.value(c.amountText(s.i, c.req.Charges[s.i].Max))
+		h[headerRemainingDay] = c.value(c.decimal(s.left))
 	}
-	h[limitName] = c.value(c.amountText(best, c.req.Charges[best].Max))
-	h[remainingName] = c.value(c.decimal(least))
-	return true
+	if s := &shown[monthly]; s.found {
+		h[headerLimitMonth] = c.value(c.amountText(s.i, c.req.Charges[s.i].Max))
+		h[headerRemainingMonth] = c.value(c.decimal(s.left))
+	}
+	if warning {
+		h[headerWarning] = c.value("true")
+	}
 }
 
 // amountText formats n, which is usually the amount of limit i.

@@ -1,6 +1,8 @@
 package planlimit
 
 import (
+	"encoding/binary"
+	"math/bits"
 	"strconv"
 	"strings"
 )
@@ -40,12 +42,32 @@ func (s *scratch) text(b []byte) string {
 	return s.texts.String()[start:]
 }
 
+// decimal returns strconv.FormatInt(n, 10).
 func (s *scratch) decimal(n int64) string {
-	if n < 100 {
-		return strconv.FormatInt(n, 10) // which has these ready
+	if n < 100 || n >= 1e16 {
+		return strconv.FormatInt(n, 10) // which has the small ones ready
 	}
-	var digits [20]byte
-	return s.text(strconv.AppendInt(digits[:0], n, 10))
+	var digits [16]byte
+	first, word := 8, eightDigits(uint64(n)%1e8)
+	binary.LittleEndian.PutUint64(digits[8:], word|zeros)
+	if n >= 1e8 {
+		first, word = 0, eightDigits(uint64(n)/1e8)
+		binary.LittleEndian.PutUint64(digits[:], word|zeros)
+	}
+	return s.text(digits[first+bits.TrailingZeros64(word)/8:])
+}
+
+const zeros = '0' * 0x0101010101010101
+
+// eightDigits returns the digits of n < 1e8, one in each byte and the first in
+// the lowest. It splits n in halves three times over, dividing every part at once
+// by multiplying.
+func eightDigits(n uint64) uint64 {
+	fours := n/1e4 | n%1e4<<32
+	hundreds := fours * 10486 >> 20 & 0x7f_0000_007f
+	twos := hundreds | (fours-100*hundreds)<<16
+	tens := twos * 103 >> 10 & 0xf_000f_000f_000f
+	return tens | (twos-10*tens)<<8
 }
 
 // unixText is decimal for a time, which is mostly the same as the last one.

@@ -47,12 +47,13 @@ func (c *call) resetAt(i int) int64 {
 // with the fewest remaining, then the latest reset. It is -1 if none can refuse.
 func (c *call) tightest() int {
 	best, fewest := -1, Unlimited
-	for i := range c.limits {
-		charge := &c.req.Charges[i]
-		if ceiling(charge) == Unlimited {
+	charges := c.req.Charges
+	counts := c.req.Counts[:len(charges)]
+	for i := range charges {
+		if ceiling(&charges[i]) == Unlimited {
 			continue
 		}
-		if left := remaining(charge, &c.req.Counts[i]); left < fewest || left == fewest && c.resetAt(i) > c.resetAt(best) {
+		if left := remaining(&charges[i], &counts[i]); left < fewest || left == fewest && c.resetAt(i) > c.resetAt(best) {
 			best, fewest = i, left
 		}
 	}
