@@ -47,3 +47,18 @@ func (q *queue) pop() {
 		q.read += size
 	}
 }
+
+// A Hint tells where a [Log] keeps its older entries. A stale one does no harm.
+type Hint struct{ older *queue }
+
+// Hint returns l's hint.
+func (l *Log) Hint() Hint { return Hint{l.older} }
+
+// Load reads a byte of each cache line that the hint points to.
+func (h Hint) Load() byte {
+	q := h.older
+	if q == nil {
+		return 0
+	}
+	return byte(q.total) + q.near[0] + q.near[64] + q.near[128]
+}

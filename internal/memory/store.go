@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"iter"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,7 +33,7 @@ type shard struct {
 	table
 	latest int64    // the latest monotonic time that the shard was used at
 	shape  *shape   // of the account added last: a good guess for the next
-	_      [48]byte // keeps neighbours' locks off this cache line
+	_      [40]byte // keeps neighbours' locks off this cache line
 }
 
 // New returns a store that holds at most maxAccounts accounts.
@@ -89,20 +88,22 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted
 	sh.Lock()
 	defer sh.Unlock()
 
-	a := sh.find(hash, r.Limiter, r.Account)
-	isNew := a == nil
+	found := sh.find(hash, r.Limiter, r.Account)
+	isNew := found == nil
 	if isNew {
 		if sh.shape == nil || sh.shape.limiter != r.Limiter {
 			sh.shape = shape{limiter: r.Limiter, known: &s.shapes}.intern()
 		}
-		a = &account{shape: sh.shape}
+		found = &slot{account: &account{shape: sh.shape}}
 	}
+	a := found.account
 	if now := sh.now(r.Clock, monotonic); adjust {
 		count.Adjust(a, r, now)
 	} else if admitted = count.Charge(a, r, now); !admitted {
 		return false, true
 	}
-	if a.shape.clock != r.Clock && slices.ContainsFunc(r.Charges, func(c ledger.Charge) bool { return c.Amount != 0 }) {
+	found.rehint()
+	if a.shape.clock != r.Clock && r.Writes() {
 		reclocked := *a.shape
 		reclocked.clock = r.Clock
 		a.shape = reclocked.intern()
@@ -113,7 +114,7 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted
 			return false, false
 		}
 		a.setID(r.Account)
-		sh.insert(hash, a)
+		sh.insert(hash, *found)
 		sh.shape = a.shape
 	}
 	return admitted, true
@@ -148,22 +149,25 @@ func (s *Store) accountsOf(q *ledger.Query) iter.Seq2[*shard, *account] {
 	return func(yield func(*shard, *account) bool) {
 		if q.Account != "" {
 			sh, hash := s.locate(q.Account)
+			var a *account
 			sh.Lock()
-			a := sh.find(hash, q.Limiter, q.Account)
+			if found := sh.find(hash, q.Limiter, q.Account); found != nil {
+				a = found.account
+			}
 			sh.Unlock()
 			if a != nil {
 				yield(sh, a)
 			}
 			return
 		}
-		var accounts []*account
+		var slots []slot
 		for i := range s.shards {
 			sh := &s.shards[i]
 			sh.Lock()
-			accounts = append(accounts[:0], sh.accounts...)
+			slots = append(slots[:0], sh.slots...)
 			sh.Unlock()
-			for _, a := range accounts {
-				if a != nil && !yield(sh, a) {
+			for _, slot := range slots {
+				if slot.account != nil && !yield(sh, slot.account) {
 					return
 				}
 			}

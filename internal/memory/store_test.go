@@ -83,7 +83,10 @@ func (c *client) stored() (all []ledger.Period) {
 // acme returns the account of that name, or nil.
 func (c *client) acme() *account {
 	sh, hash := c.store.locate("acme")
-	return sh.find(hash, c.name, "acme")
+	if found := sh.find(hash, c.name, "acme"); found != nil {
+		return found.account
+	}
+	return nil
 }
 
 func TestIDsOfEveryLengthStayApartAndSurviveSweeps(t *testing.T) {

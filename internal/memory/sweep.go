@@ -83,15 +83,16 @@ func (s *Store) sweepShard(w *sweeper, at instant, budget int) int {
 	if at.clock == nil {
 		sh.now(nil, at.rolling)
 	}
-	for w.slot < len(sh.accounts) && budget > 0 {
-		a := sh.accounts[w.slot]
-		if a == nil {
+	for w.slot < len(sh.slots) && budget > 0 {
+		a := &sh.slots[w.slot]
+		if a.account == nil {
 			w.slot++
 			continue
 		}
 		budget--
 		if a.shape.clock == at.clock {
 			looked, again := a.expire(at)
+			a.rehint()
 			if budget -= looked; again {
 				continue
 			}

@@ -1,12 +1,34 @@
 package memory
 
+import "github.com/planlimit/planlimit/internal/count"
+
 // A table is a hash table of accounts with linear probing. Unlike a map it
 // needs no second hash or copy of the id, can be swept from a cursor, and
 // shrinks.
 type table struct {
-	hashes   []uint32 // zero marks a free slot
-	accounts []*account
-	size     int
+	hashes []uint32 // zero marks a free slot
+	slots  []slot
+	size   int
+	warmed byte // written only so that the compiler keeps the loads of slot.warm
+}
+
+// A slot holds an account, and a hint to its log, so that the processor can wait
+// for the memory of both at once rather than for one after the other.
+type slot struct {
+	*account
+	hint count.Hint
+}
+
+// warm starts loading all that a decision will need.
+func (s *slot) warm() byte {
+	return s.hint.Load() + s.idLen + byte(s.quotas[inlineQuotas-1].End())
+}
+
+// rehint follows a change to the account's log.
+func (s *slot) rehint() {
+	if hint := s.log.Hint(); hint != s.hint {
+		s.hint = hint
+	}
 }
 
 const minSlots = 8
@@ -20,37 +42,40 @@ func (t *table) after(i int) int {
 	return i
 }
 
-func (t *table) find(hash uint32, limiter, id string) *account {
+func (t *table) find(hash uint32, limiter, id string) *slot {
 	if t.size == 0 {
 		return nil
 	}
 	for i := t.home(hash); t.hashes[i] != 0; i = t.after(i) {
-		if t.hashes[i] == hash && t.accounts[i].is(limiter, id) {
-			return t.accounts[i]
+		if t.hashes[i] == hash {
+			s := &t.slots[i]
+			if t.warmed = s.warm(); s.is(limiter, id) {
+				return s
+			}
 		}
 	}
 	return nil
 }
 
-func (t *table) insert(hash uint32, a *account) {
-	if t.size >= len(t.hashes)*3/4 {
+func (t *table) insert(hash uint32, s slot) {
+	if t.size >= len(t.hashes)*4/5 {
 		t.resize()
 	}
 	i := t.home(hash)
 	for t.hashes[i] != 0 {
 		i = t.after(i)
 	}
-	t.hashes[i], t.accounts[i] = hash, a
+	t.hashes[i], t.slots[i] = hash, s
 	t.size++
 }
 
-// resize leaves the table half full.
+// resize leaves the table three fifths full.
 func (t *table) resize() {
-	old, slots := *t, max(minSlots, 2*t.size)
-	*t = table{hashes: make([]uint32, slots), accounts: make([]*account, slots)}
+	old, n := *t, max(minSlots, t.size*5/3)
+	*t = table{hashes: make([]uint32, n), slots: make([]slot, n)}
 	for i, hash := range old.hashes {
 		if hash != 0 {
-			t.insert(hash, old.accounts[i])
+			t.insert(hash, old.slots[i])
 		}
 	}
 }
@@ -60,11 +85,11 @@ func (t *table) remove(free int) {
 	distance := func(from, to int) int { return (to - from + len(t.hashes)) % len(t.hashes) }
 	for i := t.after(free); t.hashes[i] != 0; i = t.after(i) {
 		if distance(t.home(t.hashes[i]), i) >= distance(free, i) {
-			t.hashes[free], t.accounts[free] = t.hashes[i], t.accounts[i]
+			t.hashes[free], t.slots[free] = t.hashes[i], t.slots[i]
 			free = i
 		}
 	}
-	t.hashes[free], t.accounts[free] = 0, nil
+	t.hashes[free], t.slots[free] = 0, slot{}
 	t.size--
 }
 

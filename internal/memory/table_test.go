@@ -3,10 +3,10 @@ package memory
 import (
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
-	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,22 +27,22 @@ func TestTableAgreesWithAMap(t *testing.T) {
 		case a == nil && growing:
 			want[i] = &account{shape: new(shape)}
 			want[i].setID(name(i))
-			tab.insert(hashes[i%len(hashes)], want[i])
+			tab.insert(hashes[i%len(hashes)], slot{account: want[i]})
 		case a != nil && (!growing || step%3 == 0):
-			tab.remove(slices.Index(tab.accounts, a))
+			tab.remove(slices.Index(tab.slots, slot{account: a}))
 			tab.shrink()
 			delete(want, i)
 		}
 		require.Equal(t, len(want), tab.size)
 		require.LessOrEqual(t, len(tab.hashes), max(minSlots, 8*tab.size))
 		for i := range ids {
-			if got := tab.find(hashes[i%len(hashes)], "", name(i)); got != want[i] {
-				t.Fatalf("step %d: account %d is %p, want %p", step, i, got, want[i])
+			if got := tab.find(hashes[i%len(hashes)], "", name(i)); got == nil && want[i] != nil || got != nil && got.account != want[i] {
+				t.Fatalf("step %d: account %d is in %v, want %p", step, i, got, want[i])
 			}
 		}
 	}
 }
 
 func TestAccountFitsItsSizeClass(t *testing.T) {
-	assert.LessOrEqual(t, unsafe.Sizeof(account{}), uintptr(160))
+	assert.LessOrEqual(t, reflect.TypeFor[account]().Size(), uintptr(160))
 }
