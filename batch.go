@@ -38,8 +38,8 @@ func MaxBody(n int64) RouteOption {
 func (l *Limiter) checkBatch(next http.Handler, rt *route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		rec := l.receiptIn(r.Context())
-		if d := rec.decision.Load(); d.Code == "" { // a shadow limiter may have refused already
-			if why := rt.inspect(r, d.MaxBatch); why != nil && !rec.refuseBatch(w, r, why) {
+		if !rec.wouldRefuse() {
+			if why := rt.inspect(r, rec.maxBatch); why != nil && !rec.refuseBatch(w, r, why) {
 				return
 			}
 		}
@@ -95,5 +95,5 @@ func (rec *receipt) refuseBatch(w http.ResponseWriter, r *http.Request, why *rea
 	c.onlyRead()
 	c.charge(r.Context())
 	c.reason, c.err, c.wait = why, errors.New("planlimit: "+why.message), 0
-	return rec.amend(w, r, c, isQuota)
+	return rec.amend(w, r, c, false, isQuota)
 }

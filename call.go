@@ -143,20 +143,17 @@ func (c *call) asUsual() *usualCharges {
 
 // add adds a charge to l, as it stands for this caller at this time.
 func (c *call) add(l *limit, amount int64) {
-	charge := c.addCharge(l, &l.charge, amount)
+	charge := c.addCharge(l, amount)
 	if o := c.caller.override(l.name, c.now); o != nil {
 		charge.Max = o.Max
 	}
 	if l.kind != rolling {
 		period := c.calendar.period(l.kind, c.req.Now, &c.caller.BillingAnchor)
 		charge.Start, charge.End = period.start, period.end
-		if c.caller.Anonymous {
-			charge.Keep = 0
-		}
 	}
 }
 
-func (c *call) addCharge(l *limit, like *ledger.Charge, amount int64) *ledger.Charge {
+func (c *call) addCharge(l *limit, amount int64) *ledger.Charge {
 	r := &c.req
 	if len(c.limits) == 0 { // the last call's may be shared
 		c.limits, r.Charges = c.room.limits[:0], c.room.charges[:0]
@@ -165,10 +162,12 @@ func (c *call) addCharge(l *limit, like *ledger.Charge, amount int64) *ledger.Ch
 		r.Key = c.caller.KeyDigest()
 	}
 	c.limits = append(c.limits, l)
-	r.Charges = append(r.Charges, *like)
+	r.Charges = append(r.Charges, l.charge)
 	c.makeCounts()
 	charge := &r.Charges[len(r.Charges)-1]
-	charge.Amount = amount
+	if charge.Amount = amount; c.caller.Anonymous {
+		charge.Keep = 0
+	}
 	return charge
 }
 

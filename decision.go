@@ -81,8 +81,8 @@ func (c *call) decision() Decision {
 		for i := range c.limits {
 			d.Overage = max(d.Overage, c.req.Counts[i].NewOverage)
 		}
-		if c.decisive >= 0 {
-			d.Limit = c.limits[c.decisive].name
+		if l := c.decisiveLimit(); l != nil {
+			d.Limit = l.name
 		}
 	}
 	return d
@@ -107,18 +107,39 @@ func (c *call) maxBatch() int {
 func (c *call) usage() []Usage {
 	usage := make([]Usage, len(c.limits))
 	for i := range usage {
-		c.readUsage(i, &usage[i])
+		c.standing(i).describe(&usage[i], c.zone)
 	}
 	return usage
 }
 
-func (c *call) readUsage(i int, u *Usage) {
-	charge, n := &c.req.Charges[i], &c.req.Counts[i]
-	u.Limit, u.PerKey, u.Window = charge.Name, charge.PerKey, charge.Window
-	u.Max, u.MaxOverage = charge.Max, charge.MaxOverage
-	u.Used, u.Overage, u.Remaining = n.Used, n.Overage, count.Room(charge, n)
-	u.Reset = time.Unix(0, c.resetAt(i)).In(c.zone)
-	if !charge.Rolling() {
-		u.Start = time.Unix(n.Start, 0).In(c.zone)
+// A standing is a Usage in few bytes.
+type standing struct {
+	limit              *limit
+	max, used, overage int64
+	start              int64 // of a quota's period, in Unix seconds
+	reset              int64 // in Unix nanoseconds
+}
+
+func (c *call) standing(i int) standing {
+	n := &c.req.Counts[i]
+	return standing{c.limits[i], c.req.Charges[i].Max, n.Used, n.Overage, n.Start, c.resetAt(i)}
+}
+
+// end returns the end of a quota's period in Unix seconds, and otherwise zero.
+func (s *standing) end() int64 {
+	if !isQuota(s.limit) {
+		return 0
+	}
+	return s.reset / int64(time.Second)
+}
+
+func (s standing) describe(u *Usage, zone *time.Location) {
+	l := s.limit
+	u.Limit, u.PerKey, u.Window = l.name, l.perKey, l.window
+	u.Max, u.MaxOverage, u.Used, u.Overage = s.max, l.maxOverage, s.used, s.overage
+	u.Remaining = count.Room(s.max, s.used, s.overage)
+	u.Reset = time.Unix(0, s.reset).In(zone)
+	if isQuota(l) {
+		u.Start = time.Unix(s.start, 0).In(zone)
 	}
 }

@@ -71,12 +71,11 @@ func (c *call) conclude(w http.ResponseWriter, r *http.Request) (served bool) {
 func (c *call) serveWithReceipt(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	ctx, l := r.Context(), c.Limiter
 	rec := c.newReceipt(ctx)
-	rec.decision.Store(new(c.decision()))
 	c.respond(w, r)
 	c.release()
 
 	if l.observers != nil {
-		defer func() { l.observe(ctx, *rec.decision.Load()) }()
+		defer func() { l.observe(ctx, rec.decision()) }()
 	}
 	r = r.WithContext(context.WithValue(ctx, receiptKey{}, rec))
 	if l.refund != nil {

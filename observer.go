@@ -66,7 +66,7 @@ func (c *call) announce(ctx context.Context) {
 
 func (c *call) emit(ctx context.Context, kind EventKind, i int) {
 	e := Event{Kind: kind, Limiter: c.name, Caller: c.callerWithoutKey()}
-	c.readUsage(i, &e.Usage)
+	c.standing(i).describe(&e.Usage, c.zone)
 	for _, o := range c.observers {
 		if o.Event != nil {
 			o.Event(ctx, e)

@@ -82,7 +82,7 @@ func (c *call) setXHeaders(h http.Header) {
 	warning := false
 	for i, l := range c.limits {
 		if charge, n := &c.req.Charges[i], &c.req.Counts[i]; l.kind != rolling && charge.Max != Unlimited {
-			if s, left := &shown[l.kind], count.Room(charge, n); !s.found || left < s.left {
+			if s, left := &shown[l.kind], count.Room(charge.Max, n.Used, n.Overage); !s.found || left < s.left {
 				s.found, s.i, s.left = true, i, left
 			}
 			warning = warning || c.warns(charge.Max, n.Used-n.Overage)

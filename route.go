@@ -125,7 +125,7 @@ func (rec *receipt) enter(w http.ResponseWriter, r *http.Request, rt *route) (se
 	c := rec.newCall()
 	defer c.release()
 	rec.chargeRest(r.Context(), c, groups, cost)
-	return rec.amend(w, r, c, anyLimit)
+	return rec.amend(w, r, c, c.reason == nil, anyLimit)
 }
 
 // chargeRest charges what the groups and the cost add to the receipt.
@@ -143,23 +143,10 @@ func (rec *receipt) chargeRest(ctx context.Context, c *call, groups []string, co
 	c.addLimits(groups, cost)
 	for i, l := range c.limits {
 		// A request that has timed out and been refunded may hold more than its cost.
-		c.req.Charges[i].Amount = max(0, l.amount(cost)-held(rec.holds, l))
+		already, _ := held(rec.holds, l)
+		c.req.Charges[i].Amount = max(0, l.amount(cost)-already)
 	}
 	if c.charge(ctx); c.reason == nil {
 		rec.record(c)
 	}
-}
-
-// amend makes c, a second step, the request's decision, and answers it. If c is
-// a refusal, the chosen limits are first given back.
-func (rec *receipt) amend(w http.ResponseWriter, r *http.Request, c *call, chosen func(*limit) bool) (served bool) {
-	if c.reason != nil {
-		rec.giveBackLocked(r.Context(), chosen, c)
-	}
-	c.storeTime += rec.decision.Load().StoreTime
-	rec.publish(c.decision())
-	if !c.shadow {
-		removeLimitHeaders(w.Header())
-	}
-	return c.respond(w, r)
 }

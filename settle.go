@@ -80,22 +80,9 @@ func (rec *receipt) reprice(ctx context.Context, amount int64, chosen func(*limi
 		}
 		c.counted = err == nil
 	}
-	for i, l := range c.limits {
-		charge := &c.req.Charges[i]
-		h := rec.holdIn(l, charge.End)
-		h.charge.Amount += charge.Amount
-		if charge.Amount < 0 {
-			h.overage = max(0, h.overage+charge.Amount)
-		} else if c.counted {
-			h.overage += c.req.Counts[i].NewOverage
-		}
-	}
-	rec.cost = amount
+	rec.recordAdjustment(c, amount)
 	if show != nil && c.counted {
 		show.takeCounts(c)
-	}
-	if d := rec.decision.Load(); d != nil {
-		rec.publish(c.revise(*d))
 	}
 	return nil
 }
@@ -108,42 +95,23 @@ func (rec *receipt) addChanges(c *call, amount int64, chosen func(*limit) bool) 
 			continue
 		}
 		// The latest hold of a limit takes an increase, and is the first to fall.
-		change := max(amount-held(rec.holds[:i], h.limit), 0) - h.charge.Amount
-		superseded := slices.ContainsFunc(rec.holds[i+1:], func(later hold) bool { return later.limit == h.limit })
-		switch {
-		case change == 0, change > 0 && superseded:
-		case !isQuota(h.limit) || !isFinal(h.charge.End, c.req.Now):
-			c.addCharge(h.limit, &h.charge, change)
+		earlier, _ := held(rec.holds[:i], h.limit)
+		_, later := held(rec.holds[i+1:], h.limit)
+		switch change := max(amount-earlier, 0) - h.amount; {
+		case change == 0, change > 0 && later != nil:
+		case !isQuota(h.limit) || !isFinal(h.end(), c.req.Now):
+			c.addChange(h, change)
 		case h.limit.kind == daily && slices.ContainsFunc(rec.holds, hold.isMonthly):
 			// Work that outlasts its day is still billed right in its month.
 		default:
 			return fmt.Errorf("planlimit: the request's period ended at %s, so its statement is final",
-				time.Unix(h.charge.End, 0).UTC().Format(time.RFC3339))
+				time.Unix(h.end(), 0).UTC().Format(time.RFC3339))
 		}
 	}
 	return nil
 }
 
 func (h hold) isMonthly() bool { return h.limit.kind == monthly }
-
-// revise returns d with the usage that c, an adjustment, has left.
-func (c *call) revise(d Decision) Decision {
-	if !c.counted {
-		return d
-	}
-	d.Usage = slices.Clone(d.Usage) // handlers may hold the earlier one
-	d.Warning = false
-	for i := range d.Usage {
-		u := &d.Usage[i]
-		for j, l := range c.limits {
-			if l.name == u.Limit && (!isQuota(l) || c.req.Counts[j].End == u.Reset.Unix()) {
-				c.readUsage(j, u)
-			}
-		}
-		d.Warning = d.Warning || u.Window == 0 && c.warns(u.Max, u.Used-u.Overage)
-	}
-	return d
-}
 
 // takeCounts copies what an adjustment changed, for c's headers.
 func (c *call) takeCounts(adjusted *call) {

@@ -19,7 +19,7 @@ func ceiling(c *ledger.Charge) int64 {
 
 // remaining returns how much more a limit with a finite ceiling admits.
 func remaining(c *ledger.Charge, n *ledger.Count) int64 {
-	return count.Room(c, n) + max(0, c.MaxOverage-n.Overage)
+	return count.Room(c.Max, n.Used, n.Overage) + max(0, c.MaxOverage-n.Overage)
 }
 
 // beyondPlan returns the index of a limit that could not admit the call even
@@ -58,6 +58,13 @@ func (c *call) tightest() int {
 		}
 	}
 	return best
+}
+
+func (c *call) decisiveLimit() *limit {
+	if c.decisive < 0 {
+		return nil
+	}
+	return c.limits[c.decisive]
 }
 
 // refuse blames the limit with the longest wait, and of equals the one with the

@@ -107,7 +107,7 @@ func (q *Quota) Check(c *ledger.Charge, now int64, n *ledger.Count) (open bool) 
 		next := q.next(c)
 		next.read(n)
 	}
-	excess := c.Amount - Room(c, n)
+	excess := c.Amount - Room(c.Max, n.Used, n.Overage)
 	n.Refused = excess > 0 && excess > c.MaxOverage-n.Overage
 	return open
 }
@@ -134,7 +134,7 @@ func (q *Quota) add(c *ledger.Charge, n *ledger.Count) {
 		m.peak = n.Peak
 		m.overage = max(m.overage+amount, min(m.overage, c.OverageFloor, q.used+amount))
 		n.Overage = m.overage
-	} else if excess := amount - Room(c, n); excess > 0 && c.MaxOverage > 0 {
+	} else if excess := amount - Room(c.Max, n.Used, n.Overage); excess > 0 && c.MaxOverage > 0 {
 		m := q.writeMarks()
 		m.overage += excess
 		n.Overage, n.NewOverage, n.FirstOverage = m.overage, excess, c.Max >= m.overageFrom
@@ -145,10 +145,10 @@ func (q *Quota) add(c *ledger.Charge, n *ledger.Count) {
 	n.Used = q.used
 }
 
-// Room returns what is left of the amount that c's limit includes.
-func Room(c *ledger.Charge, n *ledger.Count) int64 {
-	if c.Max == ledger.Unlimited {
+// Room returns what is left of the amount that a limit includes.
+func Room(included, used, overage int64) int64 {
+	if included == ledger.Unlimited {
 		return ledger.Unlimited
 	}
-	return max(0, c.Max-(n.Used-n.Overage))
+	return max(0, included-(used-overage))
 }
