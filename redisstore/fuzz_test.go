@@ -38,8 +38,12 @@ func FuzzHash(f *testing.F) {
 }
 
 func FuzzAnswer(f *testing.F) {
-	counts := string(appendNumber(nil, 3, 1000, -1, 5e15)) + someQuota
-	for _, answer := range []string{"A\x02\x00" + counts, "A\x00\x00" + counts, "A\xff\xff", "A\x01\x00short", "V", "Emalformed", ""} {
+	numbers := func(ns ...int64) string { return string(appendNumber(nil, ns...)) }
+	head, log := numbers(500, 7), numbers(3, 1000, -1, 5e15)
+	for _, answer := range []string{
+		head + numbers(2) + log + numbers(4), head + numbers(0) + log + numbers(-1, 100, 200, 9, 4, 5, 6),
+		head + numbers(-1), head + numbers(1) + "short", head, numbers(0, -1) + "malformed", "",
+	} {
 		f.Add(answer, uint8(2))
 	}
 	f.Fuzz(func(t *testing.T, answer string, calls uint8) {
@@ -56,8 +60,8 @@ func FuzzAnswer(f *testing.F) {
 		switch {
 		case job.Outcome == remote.Applied:
 			require.NoError(t, job.Err)
-			require.Contains(t, []int{3, 3 + logAnswerSize + quotaSize}, len(answer))
-		case answer == "V":
+			require.Contains(t, []int{3 * 8, 8 * 8, 14 * 8}, len(answer))
+		case len(answer) == len(head) && number(answer, 1) >= 0:
 			require.Equal(t, remote.NotApplied, job.Outcome)
 			require.NoError(t, job.Err)
 		default:

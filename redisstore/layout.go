@@ -60,3 +60,12 @@ func periodsIn(account string, fields map[string]string) ([]ledger.Period, error
 	}
 	return periods, nil
 }
+
+const quotaSize = 64
+
+func parseQuota(s string) count.Record {
+	return count.Record{
+		Start: number(s, 1), End: number(s, 2), Keep: number(s, 3), Used: number(s, 4),
+		Overage: number(s, 5), Peak: number(s, 6), OverageFrom: number(s, 7),
+	}
+}

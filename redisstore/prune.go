@@ -24,7 +24,7 @@ func (b *backend) Prune(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	const jobsPerKey = 50 // which makes pruning about a twentieth of the server's work
+	const jobsPerKey = 200 // which makes pruning about a hundredth of the server's work
 	pages := 4 + int(b.jobs.Swap(0))/(jobsPerKey*prunePage*max(1, len(nodes)))
 	rest := 10 * time.Second
 	for addr, node := range nodes {

@@ -1,19 +1,22 @@
 -- The counting rule of internal/count, for a batch of accounts. wire.go writes
--- the arguments and reads the reply; docs/stores.md describes the stored format.
+-- the arguments and answer.go reads the reply; docs/stores.md describes the stored format.
 --
 -- Numbers travel as packed doubles, since turning one into text loses digits.
 -- Redis does not roll a failed script back, so each account is checked first
 -- and written last.
 
-local call, pack, read, sub = redis.call, struct.pack, struct.unpack, string.sub
+local call, pack, read = redis.call, struct.pack, struct.unpack
+local byte, sub, concat, unpack, pcall = string.byte, string.sub, table.concat, unpack, pcall
 
 local VERSION = '1'
 local MAX_COUNT, MAX_SKEW, EXACT_BELOW = 2 ^ 53, 300, 100
 
 -- Every value but the version and the chunks starts with the second at which it may be pruned.
 local QUOTA, QUOTA_SIZE = '<dddddddd', 64 -- then start, end, keep, used, overage, peak, overage_from
+local PERIOD = '<ddddddd'                 -- the same without the expiry
 local LOG, LOG_SIZE = '<ddI4I4H', 26      -- then total, first chunk, next chunk, front; then entries
 local ENTRY, ENTRY_SIZE = '<dd', 16       -- expiry in microseconds, amount
+local LOG_AND_BODY, LOG_AND_ENTRY = '<ddI4I4Hc0', '<ddI4I4Hc0dd'
 local CHUNK = 16                          -- entries
 local MAX_CHUNKS = 4096                   -- far more than a log can need
 local MAX_ARGS = 4000                     -- of one command; unpack fails at 8,000
@@ -48,7 +51,8 @@ if ARGV[1] == 'prune' then
 end
 
 -- The account in hand, and what is to be written to it and deleted from it.
-local key, writes, written, spent = nil, {}, 0, nil
+-- Only if revisits is set can a field be written twice.
+local key, writes, written, spent, revisits = nil, {}, 0, nil, false
 
 local function unwritten(field)
   for i = 1, written, 2 do
@@ -62,7 +66,7 @@ local function get(field)
 end
 
 local function put(field, value)
-  for i = 1, written, 2 do
+  for i = 1, revisits and written or 0, 2 do
     if writes[i] == field then
       writes[i + 1] = value
       return
@@ -89,24 +93,27 @@ local function whole_log(c)
   local parts = { sub(c.body, 1, c.front * ENTRY_SIZE) }
   for i = c.first, c.after - 1 do parts[#parts + 1] = chunk(c, i) end
   parts[#parts + 1] = sub(c.body, c.front * ENTRY_SIZE + 1)
-  return table.concat(parts)
+  return concat(parts)
 end
 
-local function save_log(c, request)
-  local body, front, after = c.body, c.front, c.after
-  for i = c.stored_first, c.first - 1 do
+-- Saves the log, with a last entry of amount after c.body if amount is given.
+local function save_log(c, request, amount)
+  local body, first, front, after = c.body, c.first, c.front, c.after
+  for i = c.stored_first, first - 1 do
     spent = spent or {}
     spent[#spent + 1] = c.field .. '#' .. i
   end
-  c.stored_first = c.first
   while #body > (front + 2 * CHUNK) * ENTRY_SIZE do
-    if c.first == after then front = CHUNK end
+    if first == after then front = CHUNK end
     local from, to = front * ENTRY_SIZE, (front + CHUNK) * ENTRY_SIZE
     put(c.field .. '#' .. after, sub(body, from + 1, to))
     body, after = sub(body, 1, from) .. sub(body, to + 1), after + 1
+    c.body, c.front, c.after = body, front, after
   end
-  c.body, c.front, c.after = body, front, after
-  put(c.field, pack(LOG, c.newest / 1e6 + 1 + request.shift, c.used, c.first, after, front) .. body)
+  c.stored_first = first
+  local newest = c.newest
+  put(c.field, pack(amount and LOG_AND_ENTRY or LOG_AND_BODY,
+    newest / 1e6 + 1 + request.shift, c.used, first, after, front, body, newest, amount))
 end
 
 -- Rebuilds the log from what change makes of each entry, and saves it.
@@ -122,7 +129,7 @@ local function rewrite_log(c, request, change)
       entries[merges and #entries or #entries + 1] = pack(ENTRY, expiry, last)
     end
   end
-  c.body, c.front, c.first = table.concat(entries), 0, c.after
+  c.body, c.front, c.first, revisits = concat(entries), 0, c.after, true
   save_log(c, request)
 end
 
@@ -169,11 +176,12 @@ local function add_to_log(c, request, amount)
     body = sub(body, 1, -ENTRY_SIZE - 1)
   end
   if body == '' then c.oldest = expiry end
-  c.body = body .. pack(ENTRY, expiry, amount)
-  save_log(c, request)
+  c.body = body
+  save_log(c, request, amount)
 end
 
--- Returns when at least amount will have expired, or else when all will.
+-- Returns when at least amount will have expired, or else when all will. c.body
+-- may lack the newest entry, which changes nothing.
 local function frees_at(c, amount)
   local entries, at, unread = c.body, 1, c.first < c.after
   while at < #entries do
@@ -185,102 +193,115 @@ local function frees_at(c, amount)
   return c.newest
 end
 
--- The reply for a log: what is used, the time until the oldest entry expires,
--- the wait of a call that does not fit or else -1, and the expiry of an addition.
-local function report_log(c, request, refused)
-  local now, excess, wait = request.clock, c.amount - (c.max - c.used), -1
-  if refused and c.amount > 0 and excess > 0 then
-    wait = c.used > 0 and frees_at(c, excess) - now or 0
-  end
-  return pack('<dddd', c.used, c.used > 0 and c.oldest - now or 0, wait, now + c.window)
+-- An account's answer is a list of numbers, and doubles as its receipt: the
+-- receipt's expiry, the job's number, and for each request the number of calls
+-- admitted and a report on each charge. A job that will never be applied has no
+-- requests, and one that failed has the number -1 and then a message.
+local reply, replied = {}, 0
+local VOID, FAILED, SKEWED = pack('<dd', 0, 0), pack('<dd', 0, -1), -1
+
+local formats = {} -- by the count of numbers
+local function pack_reply(from)
+  local to = replied < from + MAX_ARGS and replied or from + MAX_ARGS - 1
+  local format = formats[to - from] or '<' .. string.rep('d', to - from + 1)
+  formats[to - from] = format
+  local packed = pack(format, unpack(reply, from, to))
+  return to < replied and packed .. pack_reply(to + 1) or packed
 end
 
--- The reply for a quota is its record before the request, c.record, from which
--- the caller works out each call's figures.
+-- The report on a log, after reply[at]: what is used, the time until the oldest
+-- entry expires, the wait of a call that does not fit or else -1, and the expiry
+-- of an addition.
+local function report_log(c, request, at, refused)
+  local now, used, wait = request.clock, c.used, -1
+  if refused and c.amount > 0 and c.amount > c.max - used then
+    wait = used > 0 and frees_at(c, c.amount - (c.max - used)) - now or 0
+  end
+  reply[at + 1], reply[at + 2], reply[at + 3], reply[at + 4] = used, used > 0 and c.oldest - now or 0, wait, now + c.window
+end
 
-local function read_quota(c, record)
+-- A period is passed around as its seven numbers, which Lua handles faster than
+-- a table: from, to, keep, used, overage, peak, overage_from.
+
+local function read_period(c, record)
   if #record ~= QUOTA_SIZE then error('malformed ' .. c.name, 0) end
-  local _
-  c.record, _, c.from, c.to, c.kept, c.used, c.overage, c.peak, c.overage_from = record, read(QUOTA, record)
+  return read(PERIOD, record, 9)
 end
 
--- Reads the period that takes c. One that has ended is left in c.closing.
-local function open_quota(c, request, record)
-  local start = c.start
-  c.closing = nil
-  if record then
-    read_quota(c, record)
-    if request.now < c.to or c.finish <= c.to then return false end
-    if c.kept > 0 then c.closing, c.closing_end = record, c.to end
-    if c.to > start then start = c.to end
+-- The report on a quota is its period before the request, from which the caller
+-- works out each call's figures. Mostly what is used says it all.
+local function report_period(c, from, to, used, overage, peak, overage_from)
+  local at = replied
+  if from == c.start and to == c.finish and overage + peak + overage_from == 0 then
+    reply[at + 1], replied = used, at + 1
+  else
+    reply[at + 1], reply[at + 2], reply[at + 3], reply[at + 4] = -1, from, to, used
+    reply[at + 5], reply[at + 6], reply[at + 7], replied = overage, peak, overage_from, at + 7
   end
-  read_quota(c, pack(QUOTA, 0, start, c.finish, 0, 0, 0, 0, 0))
-  return true
 end
 
 local function closed_field(c, finish) return string.format('%s@%.0f', c.field, finish) end
 
-local function add_to_quota(c, request, amount)
-  local used, overage, peak, overage_from, keep = c.used, c.overage, c.peak, c.overage_from, c.kept
+-- Returns false and the stored period if that takes c. Otherwise it returns the
+-- field for the stored one to be closed into, or true, and the period that c opens.
+local function open_period(c, request, record)
+  if not record then return true, c.start, c.finish, 0, 0, 0, 0, 0 end
+  local from, to, keep, used, overage, peak, overage_from = read_period(c, record)
+  if request.now < to or c.finish <= to then return false, from, to, keep, used, overage, peak, overage_from end
+  return keep == 0 or closed_field(c, to), math.max(c.start, to), c.finish, 0, 0, 0, 0, 0
+end
+
+local function add_to_period(c, request, field, amount, from, to, keep, used, overage, peak, overage_from)
   local level = used - overage
   if amount < 0 then
     amount, peak = math.max(amount, -used), math.max(peak, level)
     overage = math.max(overage + amount, math.min(overage, c.floor, used + amount))
   else
     if amount > MAX_COUNT - used then amount = MAX_COUNT - used end
-    local excess = c.max > level and amount - (c.max - level) or amount
-    if excess > 0 and c.max_overage > 0 then
-      overage, overage_from = overage + excess, math.max(overage_from, c.max + 1)
+    local included = c.max - level
+    if amount > included and amount > 0 and c.max_overage > 0 then
+      overage, overage_from = overage + amount - math.max(0, included), math.max(overage_from, c.max + 1)
     end
   end
   if c.keep > keep then keep = c.keep end
-  if c.closing then put(closed_field(c, c.closing_end), c.closing) end
-  local expires = c.to + (keep > MAX_SKEW and keep or MAX_SKEW) + request.shift
-  put(c.field, pack(QUOTA, expires, c.from, c.to, keep, used + amount, overage, peak, overage_from))
+  local expires = to + (keep > MAX_SKEW and keep or MAX_SKEW) + request.shift
+  put(field, pack(QUOTA, expires, from, to, keep, used + amount, overage, peak, overage_from))
 end
 
--- The reply for the account in hand: 'A', then for each request the number of
--- calls admitted and a part for each charge.
-local reply, replied = { 'A' }, 1
-local ONE, SKEWED = pack('<h', 1), pack('<h', -1)
+-- Decides a number of identical calls at once, of which fit have passed the
+-- charges before the i-th. It checks on the way down and writes on the way back,
+-- and returns how many are admitted. values holds the stored counters.
+local function charge(request, values, i, calls, fit)
+  local c, value = request[i], values[i]
+  if not c then return fit end
+  local amount, pending = c.amount, written > 0 and unwritten(c.field)
+  if pending then value = writes[pending] end
 
--- Decides a number of identical calls at once. values holds the stored counters.
-local function charge(request, values, calls)
-  local fit = calls
-  for i = 1, #request do
-    local c, value, room = request[i], values[i], nil
-    local pending = written > 0 and unwritten(c.field)
-    if pending then value = writes[pending] end
-    if c.window > 0 then
-      open_log(c, request, value)
-      room = c.max - c.used
-    else
-      local fresh = open_quota(c, request, value)
-      if c.amount > 0 and request.real
-        and (fresh and c.from > server_second + MAX_SKEW or c.to + MAX_SKEW <= server_second) then
-        replied = replied + 1
-        reply[replied] = SKEWED
-        return
-      end
-      local included, extra = c.max - (c.used - c.overage), c.max_overage - c.overage
-      room = (included > 0 and included or 0) + (extra > 0 and extra or 0)
-    end
-    if c.amount > 0 and c.amount * fit > room then fit = room > 0 and math.floor(room / c.amount) or 0 end
+  if c.window > 0 then
+    open_log(c, request, value)
+    local at, room = replied, c.max - c.used
+    if amount > 0 and amount * fit > room then fit = room > 0 and math.floor(room / amount) or 0 end
+    replied = at + 4
+    fit = charge(request, values, i + 1, calls, fit)
+    if amount * fit > 0 then add_to_log(c, request, amount * fit) end
+    report_log(c, request, at, fit < calls)
+    return fit
   end
 
-  reply[replied + 1] = fit == 1 and ONE or pack('<h', fit)
-  for i = 1, #request do
-    local c = request[i]
-    local amount = c.amount * fit
-    if c.window > 0 then
-      if amount > 0 then add_to_log(c, request, amount) end
-      reply[replied + 1 + i] = report_log(c, request, fit < calls)
-    else
-      if amount > 0 then add_to_quota(c, request, amount) end
-      reply[replied + 1 + i] = c.record
-    end
+  local opens, from, to, keep, used, overage, peak, overage_from = open_period(c, request, value)
+  if (opens and from > server_second + MAX_SKEW or to + MAX_SKEW <= server_second) and amount > 0 and request.real then
+    return SKEWED
   end
-  replied = replied + 1 + #request
+  local included, extra = c.max - (used - overage), c.max_overage - overage
+  local room = (included > 0 and included or 0) + (extra > 0 and extra or 0)
+  if amount * fit > room then fit = math.floor(room / amount) end
+  report_period(c, from, to, used, overage, peak, overage_from)
+  fit = charge(request, values, i + 1, calls, fit)
+  if amount * fit > 0 then
+    if opens and opens ~= true then put(opens, value) end
+    add_to_period(c, request, c.field, amount * fit, from, to, keep, used, overage, peak, overage_from)
+  end
+  return fit
 end
 
 local function adjust_log(c, request)
@@ -295,51 +316,47 @@ local function adjust_log(c, request)
       return expiry, amount - taken
     end)
   end
-  return report_log(c, request, false)
+  report_log(c, request, replied, false)
+  replied = replied + 4
 end
 
 local function adjust_quota(c, request)
-  local open = get(c.field)
-  c.closing = nil
-  if open then read_quota(c, open) end
-  if not open or c.to ~= c.finish then
-    local field = closed_field(c, c.finish)
-    local closed = get(field)
-    if closed then
-      c.field = field
-      read_quota(c, closed)
-    elseif c.amount > 0 and (not open or c.finish > c.from) then
-      open_quota(c, request, open)
-    elseif c.amount > 0 and c.keep > 0 then
-      c.field = field
-      open_quota(c, request, nil)
-    else
-      return pack(QUOTA, 0, 0, 0, 0, 0, 0, 0, 0)
-    end
+  local function apply(field, record, opens, from, to, keep, ...)
+    if opens and opens ~= true then put(opens, record) end
+    report_period(c, from, to, ...)
+    add_to_period(c, request, field, c.amount, from, to, keep, ...)
   end
-  add_to_quota(c, request, c.amount)
-  return c.record
+  local open, open_from, open_to = get(c.field), nil, nil
+  if open then open_from, open_to = read_period(c, open) end
+  if open_to == c.finish then return apply(c.field, open, false, read_period(c, open)) end
+
+  local field = closed_field(c, c.finish)
+  local closed = get(field)
+  if closed then
+    apply(field, closed, false, read_period(c, closed))
+  elseif c.amount > 0 and (not open or c.finish > open_from) then
+    apply(c.field, open, open_period(c, request, open))
+  elseif c.amount > 0 and c.keep > 0 then
+    apply(field, nil, open_period(c, request, nil))
+  else
+    report_period(c, 0, 0, 0, 0, 0, 0)
+  end
 end
 
 local function adjust(request)
-  replied = replied + 1
   for _, c in ipairs(request) do
-    if c.window == 0 and c.amount > 0 and request.real and c.start > server_second + MAX_SKEW then
-      reply[replied] = SKEWED
-      return
-    end
+    if c.window == 0 and c.amount > 0 and request.real and c.start > server_second + MAX_SKEW then return SKEWED end
   end
-  reply[replied] = ONE
   for _, c in ipairs(request) do
-    replied = replied + 1
-    reply[replied] = (c.window > 0 and adjust_log or adjust_quota)(c, request)
+    if c.window > 0 then adjust_log(c, request) else adjust_quota(c, request) end
   end
+  return 1
 end
 
 -- ARGV: a mode for each account, this writer's receipt field, whether to check
 -- the eviction policy, the jobs, and from there on the distinct requests.
 local modes, receipt_field, jobs = ARGV[1], ARGV[2], ARGV[4]
-local SKIP, APPLY, RESOLVE = string.byte('sar', 1, 3) -- any other mode applies a job that was sent before
+local SKIP, APPLY, RESOLVE = byte('sar', 1, 3) -- any other mode applies a job that was sent before
 
 local evicting = false
 if ARGV[3] == '1' then
@@ -364,8 +381,7 @@ for i = 5, #ARGV do
         first = 0, stored_first = 0, after = 0, front = 0, oldest = 0, newest = 0 }
     else
       request[j] = { name = name, per_key = per_key == 1, amount = amount, max = max, window = 0,
-        max_overage = max_overage, start = start, finish = finish, keep = keep, floor = floor, field = name,
-        record = '', from = 0, to = 0, kept = 0, used = 0, overage = 0, peak = 0, overage_from = 0 }
+        max_overage = max_overage, start = start, finish = finish, keep = keep, floor = floor, field = name }
       request.spends_quota = request.spends_quota or amount > 0 and not request.adjusts
     end
   end
@@ -377,11 +393,13 @@ end
 -- twice is applied once, and one that has been given up is never applied.
 local function run(mode, seq, memory, at, stop)
   local versioned = nil
-  written, replied, spent = 0, 1, nil
+  written, replied, spent = 0, 2, nil
+  reply[1], reply[2] = server_second + memory, seq
   while at < stop do
     local index, calls, suffix
     index, calls, suffix, at = read('<HHBc0', jobs, at)
     local request = requests[index]
+    revisits = written > 0 or request.adjusts
     local fields, n = request.fields, #request
     for i = 1, n do
       local c = request[i]
@@ -398,38 +416,41 @@ local function run(mode, seq, memory, at, stop)
         error('the account is stored in format ' .. sub(versioned, 1, 16) .. ', and this release reads format ' .. VERSION, 0)
       end
       local last = receipt and read('<d', receipt, 9) or 0
-      if last == seq then return sub(receipt, 17) end
-      if last > seq then return 'V' end
+      if last == seq then return receipt end
+      if last > seq then return VOID end
       if mode == RESOLVE then break end
     end
     if evicting and request.spends_quota then
       error('maxmemory-policy is ' .. evicting .. ', so the server may evict quotas: '
         .. 'set it to noeviction or a volatile policy, or accept the risk with AllowEviction', 0)
     end
-    if request.adjusts then adjust(request) else charge(request, values, calls) end
+    local head = replied + 1
+    replied = head
+    local admitted = request.adjusts and adjust(request) or charge(request, values, 1, calls, calls)
+    reply[head] = admitted
+    if admitted == SKEWED then replied = head end
   end
 
-  local answer = mode == RESOLVE and 'V' or table.concat(reply, '', 1, replied)
+  local answer = pack_reply(1)
   if written > 0 or mode ~= APPLY then
     if not versioned then put('v', VERSION) end
-    writes[written + 1], writes[written + 2] = receipt_field, pack('<ddc0', server_second + memory, seq, answer)
+    writes[written + 1], writes[written + 2] = receipt_field, answer
     call_for_all('HSET', writes, written + 2)
     if spent then call_for_all('HDEL', spent, #spent) end
   end
   return answer
 end
 
--- The reply starts with the evicting policy, if any. An account's is 'A...' if
--- its job is applied, 'V' if it never will be, and 'E' and a message on an error.
+-- The reply is the evicting policy, if any, and then each account's answer.
 local answers, at = { evicting or '' }, 1
 for i = 1, #KEYS do
-  local mode, seq, memory, size = string.byte(modes, i)
+  local mode, seq, memory, size = byte(modes, i)
   seq, memory, size, at = read('<dI4I4', jobs, at)
-  local ok, answer = true, 'V'
+  local ok, answer = true, VOID
   if mode ~= SKIP then
     key = KEYS[i]
     ok, answer = pcall(run, mode, seq, memory, at, at + size)
   end
-  answers[i + 1], at = ok and answer or 'E' .. (type(answer) == 'table' and answer.err or tostring(answer)), at + size
+  answers[i + 1], at = ok and answer or FAILED .. (type(answer) == 'table' and answer.err or tostring(answer)), at + size
 end
 return answers

@@ -3,12 +3,10 @@ package redisstore
 import (
 	"encoding/binary"
 	"encoding/hex"
-	"fmt"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/planlimit/planlimit/internal/count"
 	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
 )
@@ -120,90 +118,4 @@ func appendNumber(b []byte, numbers ...int64) []byte {
 // number returns the i-th packed double of s.
 func number(s string, i int) int64 {
 	return int64(math.Float64frombits(le.Uint64([]byte(s[8*i : 8*i+8]))))
-}
-
-// readAnswers sets the outcome of each job from the script's answer.
-func (c *command) readAnswers(answers []string) {
-	for i, job := range c.jobs {
-		switch answer := answers[i]; {
-		case answer == "V":
-			job.Outcome = remote.NotApplied
-		case answer != "" && answer[0] == 'A' && readCounts(job.Ops, answer[1:]):
-			job.Outcome = remote.Applied
-		default:
-			// An account that cannot be read cannot settle a doubt either.
-			job.Outcome = remote.NotApplied
-			job.Fail(fmt.Errorf("%w: account %q: %+.300q", ledger.ErrRejected, job.Account, answer[min(1, len(answer)):]))
-		}
-	}
-}
-
-const logAnswerSize = 32
-
-// readCounts fills in ops from an answer, and reports whether it is well formed.
-func readCounts(ops []*remote.Op, answer string) bool {
-	for len(ops) > 0 {
-		calls := ops[:identical(ops)]
-		ops = ops[len(calls):]
-		if len(answer) < 2 {
-			return false
-		}
-		admitted := int(int16(le.Uint16([]byte(answer[:2]))))
-		answer = answer[2:]
-		for i, op := range calls {
-			if op.Admitted = i < admitted; admitted < 0 {
-				op.Err = remote.ErrSkew
-			}
-		}
-		for i := 0; i < len(calls[0].Charges) && admitted >= 0; i++ {
-			size, replay := quotaSize, replayQuota
-			if calls[0].Charges[i].Rolling() {
-				size, replay = logAnswerSize, replayLog
-			}
-			if len(answer) < size {
-				return false
-			}
-			replay(calls, admitted, i, answer[:size])
-			answer = answer[size:]
-		}
-	}
-	return answer == ""
-}
-
-// replayQuota works out charge i of each call from the quota's record before them.
-func replayQuota(calls []*remote.Op, admitted, i int, before string) {
-	q := parseQuota(before).Quota()
-	for j, op := range calls {
-		switch c, n := &op.Charges[i], &op.Counts[i]; {
-		case q.Empty():
-			*n = ledger.Count{Start: c.Start, End: c.End}
-		case j < admitted:
-			q.Add(c, n)
-		default:
-			q.Check(c, op.Now, n)
-		}
-	}
-}
-
-// replayLog works out charge i of each call from the log's state after them.
-func replayLog(calls []*remote.Op, admitted, i int, after string) {
-	used, reset, wait, expiry := number(after, 0), number(after, 1), number(after, 2), number(after, 3)
-	for j, op := range calls {
-		n := ledger.Count{Used: used, Reset: time.Duration(reset) * time.Microsecond}
-		if amount := op.Charges[i].Amount; j < admitted && amount > 0 {
-			n.Used, n.Expiry = used-int64(admitted-1-j)*amount, expiry
-		} else if j >= admitted && wait >= 0 {
-			n.Refused, n.Reset = true, time.Duration(wait)*time.Microsecond
-		}
-		op.Counts[i] = n
-	}
-}
-
-const quotaSize = 64
-
-func parseQuota(s string) count.Record {
-	return count.Record{
-		Start: number(s, 1), End: number(s, 2), Keep: number(s, 3), Used: number(s, 4),
-		Overage: number(s, 5), Peak: number(s, 6), OverageFrom: number(s, 7),
-	}
 }
