@@ -17,22 +17,33 @@ const inlineLogs = 3
 type book struct {
 	job  *remote.Job
 	rows []*row // the account's own first
+	err  error  // of a row that is malformed
 }
 
 func newBook(job *remote.Job) *book {
 	b := &book{job: job}
 	b.row("")
-	for _, op := range job.Ops {
-		if op.Key != (ledger.Key{}) {
-			b.row(keyPart(op.Key))
-		}
+	return b
+}
+
+func (b *book) own() *row { return b.rows[0] }
+
+// addRows returns the rows that the job needs besides the account's own, once
+// that has been loaded. Usually there are none.
+func (b *book) addRows() []*row {
+	for _, op := range b.job.Ops {
 		for i := range op.Charges {
-			if c := &op.Charges[i]; op.Adjust && !c.Rolling() {
-				b.row(closedPart(count.IDOf(&op.Request, c), c.End))
+			c := &op.Charges[i]
+			id := count.IDOf(&op.Request, c)
+			if !c.Rolling() || b.own().log(id, false) == nil {
+				b.rowOf(id.Key)
+			}
+			if op.Adjust && !c.Rolling() {
+				b.row(closedPart(id, c.End))
 			}
 		}
 	}
-	return b
+	return b.rows[1:]
 }
 
 // row returns the given part. The only one that the rule asks for without its
@@ -48,14 +59,14 @@ func (b *book) row(part string) *row {
 
 func (b *book) rowOf(key ledger.Key) *row {
 	if key == (ledger.Key{}) {
-		return b.rows[0]
+		return b.own()
 	}
 	return b.row(keyPart(key))
 }
 
 // Log implements [count.Book].
 func (b *book) Log(r *ledger.Request, c *ledger.Charge, create bool) *count.Log {
-	id, own := count.IDOf(r, c), b.rows[0]
+	id, own := count.IDOf(r, c), b.own()
 	if log := own.log(id, false); log != nil {
 		return log
 	}
@@ -83,10 +94,8 @@ func (b *book) Closed(r *ledger.Request, c *ledger.Charge, end int64, create boo
 
 // apply runs the job's ops, and adds the rows that they changed to out.
 func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error {
-	for _, r := range b.rows {
-		if err := r.decode(); err != nil {
-			return err
-		}
+	if b.err != nil {
+		return b.err
 	}
 	now, grace := server, int64(0)
 	for _, op := range b.job.Ops {
@@ -106,11 +115,11 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 		}
 	}
 	for _, r := range b.rows {
-		switch encoded, expires := r.encode(now.UnixNano(), now.Unix()); {
-		case encoded == nil && r.stored != "":
-			out.removed = append(out.removed, r.rowKey)
+		switch encoded, expires := r.encode(now); {
+		case encoded == "" && r.stored != "":
+			out.removed = append(out.removed, line{rowKey: r.rowKey})
 			out.counts = out.counts || r.stored != lockOnly
-		case encoded != nil && string(encoded) != r.stored:
+		case encoded != "" && encoded != r.stored:
 			out.save(r.rowKey, encoded, expires+grace)
 		}
 	}

@@ -1,7 +1,7 @@
 package sqlstore
 
 import (
-	"math"
+	"encoding/base64"
 	"testing"
 	"time"
 
@@ -13,11 +13,10 @@ import (
 
 func FuzzState(f *testing.F) {
 	for _, seed := range []string{
-		lockOnly, "", "null", `{"seq":3}`,
-		`{"quotas":[{"name":"month","start":100,"end":200,"keep":50,"used":7,"overage":2,"peak":6,"overage_from":6}]}`,
-		`{"quotas":[{"name":"day","key":"000102030405060708090a0b0c0d0e0f","start":-9223372036854775808,"end":1}]}`,
-		`{"logs":[{"name":"second","entries":"gMivoCUBBQIHAw=="}]}`,
-		`{"logs":[{"name":"second","key":"00","entries":"/w=="}]}`,
+		lockOnly, "", "w 3",
+		"q month  100 200 50 7 2 6 6;r second  gMivoCUBBQIHAw==",
+		"q day 000102030405060708090a0b0c0d0e0f -9223372036854775808 1 0 0 0 0 0",
+		"r second 00 /w==",
 	} {
 		f.Add(seed)
 	}
@@ -30,7 +29,7 @@ func FuzzLog(f *testing.F) {
 	f.Add([]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 1, 1, 1, 1})
 	f.Add([]byte{1, 0})
 	f.Fuzz(func(t *testing.T, entries []byte) {
-		checkState(t, string(marshal(state{Logs: []storedLog{{storedID{Name: "second"}, entries}}})))
+		checkState(t, "r second  "+base64.StdEncoding.EncodeToString(entries))
 	})
 }
 
@@ -45,7 +44,7 @@ func checkState(t *testing.T, stored string) {
 		},
 	}}
 	b, out := newBook(&remote.Job{Ops: []*remote.Op{op}}), new(changes)
-	b.rows[0].load(stored)
+	b.err = b.own().load(stored)
 	if err := b.apply(time.Unix(9, 0), remote.Clocks{}, out); err != nil {
 		require.ErrorIs(t, err, ledger.ErrRejected)
 		require.Zero(t, *out)
@@ -55,9 +54,9 @@ func checkState(t *testing.T, stored string) {
 		require.True(t, 0 <= n.Overage && n.Overage <= n.Used && n.Used <= ledger.MaxCount && n.Reset >= 0, "%+v", n)
 	}
 	for _, saved := range out.saved {
-		again := &row{stored: string(saved.State)}
-		require.NoError(t, again.decode())
-		encoded, _ := again.encode(math.MinInt64, math.MinInt64)
-		require.Equal(t, again.stored, string(encoded))
+		var again row
+		require.NoError(t, again.load(saved.State))
+		encoded, _ := again.encode(time.Unix(9, 0))
+		require.Equal(t, saved.State, encoded)
 	}
 }

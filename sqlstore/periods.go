@@ -39,7 +39,7 @@ func (s *Store) Periods(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Pe
 				if last = r.rowKey; r.Account == "" {
 					continue
 				}
-				if err := r.decode(); err != nil {
+				if err := r.load(r.stored); err != nil {
 					return err
 				}
 				for _, quota := range r.quotas {
@@ -72,11 +72,10 @@ func (b *backend) readPage(ctx context.Context, q *ledger.Query, from string, ke
 	defer result.Close()
 	var rows []*row
 	for result.Next() {
-		r, stored := new(row), ""
-		if err := result.Scan(&r.Account, &r.Part, &stored); err != nil {
+		r := new(row)
+		if err := result.Scan(&r.Account, &r.Part, &r.stored); err != nil {
 			return nil, err
 		}
-		r.load(stored)
 		rows = append(rows, r)
 	}
 	return rows, result.Err()

@@ -34,46 +34,63 @@ var postgres = dialect{
 		) WITH (fillfactor = 70)`,
 		`CREATE INDEX planlimit_state_expires ON planlimit_state (expires)`,
 		`CREATE VIEW planlimit_usage AS
-		SELECT limiter, account, q.name AS limit_name, coalesce(q.key, '') AS key_digest,
-			to_timestamp(q.start) AT TIME ZONE 'UTC' AS period_start,
-			to_timestamp(q."end") AT TIME ZONE 'UTC' AS period_end, q.used, q.overage
-		FROM planlimit_state, json_to_recordset(state::json -> 'quotas')
-			AS q(name text, key text, start bigint, "end" bigint, used bigint, overage bigint)`,
+		SELECT limiter, account, f[2] AS limit_name, f[3] AS key_digest,
+			to_timestamp(f[4]::bigint) AT TIME ZONE 'UTC' AS period_start,
+			to_timestamp(f[5]::bigint) AT TIME ZONE 'UTC' AS period_end, f[7]::bigint AS used, f[8]::bigint AS overage
+		FROM planlimit_state, unnest(string_to_array(state, ';')) AS counter, string_to_array(counter, ' ') AS f
+		WHERE f[1] = 'q'`,
 	},
 
 	begin: func(ctx context.Context, db *sql.DB) (transaction, error) {
 		// Each statement must see what was committed while it waited for locks.
 		return db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 	},
-	lock: func(ctx context.Context, tx transaction, keys string, patience time.Duration) error {
-		// One pass in the order given inserts the missing rows and locks the rest,
-		// so there is no deadlock even on first use. The second setting frees the
-		// locks of a replica that has hung.
-		_, err := tx.ExecContext(ctx, `
-			INSERT INTO planlimit_state
-			SELECT l, a, p, '{}', 0 FROM json_to_recordset($1::text::json) AS k(l text, a text, p text)
-			WHERE (SELECT set_config('lock_timeout', $2, true) || set_config('idle_in_transaction_session_timeout', '5s', true)) <> ''
-			ON CONFLICT (limiter, account, part) DO UPDATE SET expires = 0 WHERE false`,
-			keys, strconv.FormatInt(patience.Milliseconds(), 10))
-		return err
-	},
+	args: postgresColumns,
 
-	// The subquery makes this a lookup by index, whatever the planner believes
-	// about the size of the table.
-	load: `
-		SELECT n - 1, (SELECT state FROM planlimit_state WHERE limiter = l AND account = a AND part = p),
-			(SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint)
-		FROM ROWS FROM (json_to_recordset($1::text::json) AS (l text, a text, p text)) WITH ORDINALITY AS k(l, a, p, n)`,
+	// Subqueries make these lookups by index, whatever the planner believes about
+	// the size of the table.
+	load:     `SELECT (SELECT state ` + postgresRow + `), ` + postgresClock + ` FROM ` + postgresKeys,
+	lockRows: `SELECT (SELECT state ` + postgresRow + ` FOR UPDATE), ` + postgresClock + ` FROM ` + postgresKeys + postgresPatience,
+	createRows: `
+		INSERT INTO planlimit_state SELECT l, a, p, '` + lockOnly + `', 0 FROM ` + postgresKeys + postgresPatience + `
+		ON CONFLICT (limiter, account, part) DO UPDATE SET expires = 0 WHERE false`,
 	save: `
 		INSERT INTO planlimit_state
-		SELECT l, a, p, s::text, e FROM json_to_recordset($1::text::json) AS r(l text, a text, p text, s json, e bigint)
+		SELECT l, a, p, s, e::bigint FROM unnest(` + postgresKeyColumns + `,
+			(string_to_array($4, E'\n'))[2:], (string_to_array($5, E'\n'))[2:]) AS r(l, a, p, s, e)
 		ON CONFLICT (limiter, account, part) DO UPDATE SET state = excluded.state, expires = excluded.expires`,
-	remove: `
-		DELETE FROM planlimit_state WHERE ctid = ANY (ARRAY(
-			SELECT (SELECT ctid FROM planlimit_state WHERE limiter = l AND account = a AND part = p)
-			FROM json_to_recordset($1::text::json) AS k(l text, a text, p text)))`,
+	remove: `DELETE FROM planlimit_state WHERE ctid = ANY (ARRAY(SELECT (SELECT ctid ` + postgresRow + `) FROM ` + postgresKeys + `))`,
 	prune: `
 		DELETE FROM planlimit_state WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM planlimit_state WHERE expires <= extract(epoch FROM now())::bigint
 			ORDER BY expires LIMIT $1 FOR UPDATE SKIP LOCKED))`,
+}
+
+const (
+	postgresKeyColumns = `(string_to_array($1, E'\n'))[2:], (string_to_array($2, E'\n'))[2:], (string_to_array($3, E'\n'))[2:]`
+	postgresKeys       = `unnest(` + postgresKeyColumns + `) AS k(l, a, p)`
+	postgresRow        = `FROM planlimit_state WHERE limiter = l AND account = a AND part = p`
+	postgresClock      = `(date_part('epoch', clock_timestamp()) * 1000000)::bigint`
+
+	// The second setting frees the locks of a replica that has hung.
+	postgresPatience = `
+		WHERE (SELECT set_config('lock_timeout', $4, true) || set_config('idle_in_transaction_session_timeout', '5s', true)) <> ''`
+)
+
+// postgresColumns returns a text for each column, with a newline before each
+// value. No value holds one, and the server splits this faster than any array.
+func postgresColumns(rows []line, whole bool) []any {
+	var columns [5][]byte
+	for i := range rows {
+		r := &rows[i]
+		for j, value := range [...]string{r.Limiter, r.Account, r.Part, r.State} {
+			columns[j] = append(append(columns[j], '\n'), value...)
+		}
+		columns[4] = strconv.AppendInt(append(columns[4], '\n'), r.Expires, 10)
+	}
+	args := []any{string(columns[0]), string(columns[1]), string(columns[2])}
+	if whole {
+		args = append(args, string(columns[3]), string(columns[4]))
+	}
+	return args
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/planlimit/planlimit/internal/remote"
@@ -15,9 +16,11 @@ import (
 
 func receiptKey(r remote.Receipt) rowKey { return rowKey{Part: r.Slot} }
 
+func receiptState(r remote.Receipt) string { return "w " + strconv.FormatUint(r.Seq, 10) }
+
 func (c *changes) saveReceipt(r remote.Receipt, now time.Time) {
 	expires := now.Add(remote.AdjustMemory + time.Hour).Truncate(time.Hour)
-	c.save(receiptKey(r), marshal(state{Seq: r.Seq}), expires.Unix())
+	c.save(receiptKey(r), receiptState(r), expires.Unix())
 }
 
 func (b *backend) nextReceipt() remote.Receipt {
@@ -46,11 +49,11 @@ func (b *backend) resolve(ctx context.Context, receipt remote.Receipt) (remote.O
 		return remote.InDoubt, err
 	}
 	defer func() { _ = tx.Rollback() }()
-	rows := []*row{{rowKey: receiptKey(receipt)}}
-	if _, err := b.lockAndLoad(ctx, tx, rows, rows, batchPatience); err != nil {
+	states, _, err := b.lock(ctx, tx, []line{{rowKey: receiptKey(receipt)}}, batchPatience)
+	if err != nil {
 		return remote.InDoubt, fmt.Errorf("asking after a lost commit: %w", err)
 	}
-	if rows[0].stored == string(marshal(state{Seq: receipt.Seq})) {
+	if states[0].String == receiptState(receipt) {
 		return remote.Applied, nil
 	}
 	return remote.NotApplied, nil

@@ -3,14 +3,10 @@ package sqlstore
 import (
 	"cmp"
 	"encoding/hex"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/planlimit/planlimit/internal/count"
-	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
 )
 
@@ -27,6 +23,13 @@ type rowKey struct {
 	Limiter string `json:"l"`
 	Account string `json:"a"`
 	Part    string `json:"p"`
+}
+
+// A line is a row as statements take it. Those that only find rows use its key.
+type line struct {
+	rowKey
+	State   string `json:"s,omitempty"`
+	Expires int64  `json:"e,omitempty"`
 }
 
 const closedPrefix = "p:"
@@ -69,118 +72,6 @@ type namedLog struct {
 type namedQuota struct {
 	id count.ID
 	count.Quota
-}
-
-// lockOnly is the state of a row that was made only to be locked.
-const lockOnly = "{}"
-
-// load takes in the state of a row that exists.
-func (r *row) load(stored string) {
-	r.stored = cmp.Or(stored, " ") // malformed, which must not pass for absent
-}
-
-// A state is the JSON in a row, which the planlimit_usage view reads too.
-type state struct {
-	Quotas []storedQuota `json:"quotas,omitempty"`
-	Logs   []storedLog   `json:"logs,omitempty"`
-	Seq    uint64        `json:"seq,omitempty"` // of a receipt
-}
-
-type storedID struct {
-	Name string `json:"name"`
-	Key  string `json:"key,omitempty"`
-}
-
-type storedQuota struct {
-	storedID
-	count.Record
-}
-
-type storedLog struct {
-	storedID
-	Entries []byte `json:"entries"`
-}
-
-func (s storedID) parse() (count.ID, error) {
-	id := count.ID{Name: s.Name}
-	key, err := hex.DecodeString(s.Key)
-	if err != nil || len(key) != 0 && len(key) != len(id.Key) {
-		return id, fmt.Errorf("malformed key digest %.40q", s.Key)
-	}
-	copy(id.Key[:], key)
-	return id, nil
-}
-
-// decode fills in r's counters from r.stored.
-func (r *row) decode() error {
-	if r.stored == "" {
-		return nil
-	}
-	if err := r.decodeState(); err != nil {
-		return fmt.Errorf("%w: account %q has a malformed row %q: %w", ledger.ErrRejected, r.Account, r.Part, err)
-	}
-	return nil
-}
-
-func (r *row) decodeState() error {
-	var s state
-	if err := json.Unmarshal([]byte(r.stored), &s); err != nil {
-		return err
-	}
-	if len(s.Quotas)+len(s.Logs) == 0 && r.stored != lockOnly {
-		return errors.New("it holds no counter that this release knows")
-	}
-	for _, q := range s.Quotas {
-		id, err := q.parse()
-		if err != nil {
-			return err
-		}
-		if !remote.Possible(q.Record) {
-			return fmt.Errorf("impossible figures for %.64q", q.Name)
-		}
-		r.quotas = append(r.quotas, &namedQuota{id, q.Quota()})
-	}
-	for _, l := range s.Logs {
-		id, err := l.parse()
-		if err != nil {
-			return err
-		}
-		log, err := count.ParseLog(l.Entries)
-		if err != nil {
-			return err
-		}
-		r.logs = append(r.logs, &namedLog{id, log})
-	}
-	return nil
-}
-
-// encode returns the state of what is live at the given times, which are in
-// nanoseconds for logs and seconds for quotas, and the second at which all of it
-// will have expired. The state is nil if nothing is live.
-func (r *row) encode(logTime, quotaTime int64) (encoded []byte, expires int64) {
-	var s state
-	for _, q := range r.quotas {
-		if !q.Empty() && q.Expiry() > quotaTime {
-			s.Quotas = append(s.Quotas, storedQuota{storedID{q.id.Name, hexKey(q.id.Key)}, q.Record()})
-			expires = max(expires, q.Expiry())
-		}
-	}
-	for _, l := range r.logs {
-		if !l.Empty() && l.Expiry() > logTime {
-			s.Logs = append(s.Logs, storedLog{storedID{l.id.Name, hexKey(l.id.Key)}, l.Bytes()})
-			expires = max(expires, l.Expiry()/int64(time.Second)+1)
-		}
-	}
-	if s.Quotas == nil && s.Logs == nil {
-		return nil, 0
-	}
-	return marshal(s), expires
-}
-
-// marshal encodes values of strings and numbers, which cannot fail.
-func marshal[T state | []rowKey | []savedRow](v T) []byte {
-	encoded, _ := json.Marshal(v)
-	return encoded
 }
 
 func (r *row) log(id count.ID, create bool) *count.Log {

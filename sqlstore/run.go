@@ -2,8 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
-	"encoding/json"
 	"slices"
 	"sync"
 	"time"
@@ -103,17 +101,15 @@ func (b *backend) transact(ctx context.Context, jobs []*remote.Job, patience tim
 	defer func() { _ = tx.Rollback() }()
 
 	var books []*book
-	var locks, rows []*row
 	for _, job := range jobs {
 		if job.Err = nil; !job.Withdrawn() {
-			book := newBook(job)
-			books, locks, rows = append(books, book), append(locks, book.rows[0]), append(rows, book.rows...)
+			books = append(books, newBook(job))
 		}
 	}
 	if len(books) == 0 {
 		return nil
 	}
-	now, err := b.lockAndLoad(ctx, tx, locks, rows, patience)
+	now, err := b.lockAndLoad(ctx, tx, books, patience)
 	if err != nil {
 		return err
 	}
@@ -148,68 +144,21 @@ func (b *backend) transact(ctx context.Context, jobs []*remote.Job, patience tim
 	return nil
 }
 
-// lockAndLoad locks some rows, in the one order that every transaction uses,
-// and then reads the state of rows and the time.
-func (b *backend) lockAndLoad(ctx context.Context, tx transaction, locks, rows []*row, patience time.Duration) (time.Time, error) {
-	ordered := keysOf(locks)
-	slices.SortFunc(ordered, compareKeys)
-	if err := b.lock(ctx, tx, string(marshal(ordered)), patience); err != nil {
-		return time.Time{}, err
-	}
-	result, err := tx.QueryContext(ctx, b.load, string(marshal(keysOf(rows))))
-	if err != nil {
-		return time.Time{}, err
-	}
-	defer result.Close()
-	var (
-		i      int
-		stored sql.NullString
-		micros sql.NullInt64
-	)
-	for result.Next() {
-		if err := result.Scan(&i, &stored, &micros); err != nil {
-			return time.Time{}, err
-		}
-		if stored.Valid {
-			rows[i].load(stored.String)
-		}
-	}
-	if micros.Valid {
-		return time.UnixMicro(micros.Int64), result.Err()
-	}
-	return time.Now(), result.Err()
-}
-
-func keysOf(rows []*row) []rowKey {
-	keys := make([]rowKey, len(rows))
-	for i, r := range rows {
-		keys[i] = r.rowKey
-	}
-	return keys
-}
-
 // changes are what a transaction has to write.
 type changes struct {
-	saved   []savedRow
-	removed []rowKey
-	counts  bool // whether any of it alters a counter
-}
-
-type savedRow struct {
-	rowKey
-	State   json.RawMessage `json:"s"`
-	Expires int64           `json:"e"`
+	saved, removed []line
+	counts         bool // whether any of it alters a counter
 }
 
 // save rounds expires up to a minute, so that its index seldom changes.
-func (c *changes) save(key rowKey, encoded []byte, expires int64) {
-	c.saved, c.counts = append(c.saved, savedRow{key, encoded, (expires/60 + 1) * 60}), true
+func (c *changes) save(key rowKey, state string, expires int64) {
+	c.saved, c.counts = append(c.saved, line{key, state, (expires/60 + 1) * 60}), true
 }
 
 func (b *backend) write(ctx context.Context, tx transaction, out *changes) error {
-	_, err := tx.ExecContext(ctx, b.save, string(marshal(out.saved)))
+	_, err := tx.ExecContext(ctx, b.save, b.args(out.saved, true)...)
 	if err == nil && out.removed != nil {
-		_, err = tx.ExecContext(ctx, b.remove, string(marshal(out.removed)))
+		_, err = tx.ExecContext(ctx, b.remove, b.args(out.removed, false)...)
 	}
 	return err
 }

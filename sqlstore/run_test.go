@@ -55,9 +55,7 @@ func invoicesUnderLoad(t *testing.T, d database) {
 func damagedRowFailsAlone(t *testing.T, d database) {
 	store, db := d.open(t), d.connect(t)
 	for _, damaged := range []string{
-		``, `junk`, `null`, `{"counters":[]}`,
-		`{"quotas":[{"name":"month","start":1,"end":2,"used":-1}]}`,
-		`{"logs":[{"name":"second","entries":"/w=="}]}`,
+		``, `junk`, `x month  1`, `q month  1 2 0 -1 0 0 0`, `q month  1 2 0 5`, `r second  /w==`,
 	} {
 		s := roomyService(t, store)
 		exec(t, db, `INSERT INTO planlimit_state VALUES ($1, 'bad', '', $2, 4000000000)`, s.Name, damaged)
@@ -125,7 +123,7 @@ var onPostgres = []test{
 	{"many locked accounts fail alone", lockedAccountsFailAlone(24)},
 	{"an account that the database refuses fails alone", func(t *testing.T, d database) {
 		s := roomyService(t, d.open(t))
-		exec(t, d.connect(t), `ALTER TABLE planlimit_state ADD CHECK (account <> 'bad' OR state = '{}')`)
+		exec(t, d.connect(t), `ALTER TABLE planlimit_state ADD CHECK (account <> 'bad' OR state = '-')`)
 		bad, good := remotetest.StartLoad(t, 2, func(int) int { return s.Status("bad") }), loadAccounts(t, s, 4)
 		bad.Await(http.StatusServiceUnavailable, 5)
 		good.Await(http.StatusOK, 50)

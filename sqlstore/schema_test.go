@@ -95,7 +95,7 @@ func prunes(t *testing.T, d database) {
 	}
 	exec(t, db, `
 		WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1200)
-		INSERT INTO planlimit_state SELECT '', 'idle' || i, '', '{}', 60 FROM n`)
+		INSERT INTO planlimit_state SELECT '', 'idle' || i, '', '-', 60 FROM n`)
 
 	d.open(t)
 	remotetest.Await(t, "pruning", func() bool { return len(column[string](t, db, rows)) <= len(live) })

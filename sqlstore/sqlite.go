@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -45,21 +46,25 @@ var sqlite = dialect{
 		) WITHOUT ROWID`,
 		`CREATE INDEX planlimit_state_expires ON planlimit_state (expires)`,
 		`CREATE VIEW planlimit_usage AS
-		SELECT limiter, account, value ->> 'name' AS limit_name, coalesce(value ->> 'key', '') AS key_digest,
-			datetime(value ->> 'start', 'unixepoch') AS period_start,
-			datetime(value ->> 'end', 'unixepoch') AS period_end, value ->> 'used' AS used, value ->> 'overage' AS overage
-		FROM planlimit_state, json_each(state, '$.quotas')`,
+		SELECT limiter, account, value ->> 1 AS limit_name, value ->> 2 AS key_digest,
+			datetime(value ->> 3, 'unixepoch') AS period_start, datetime(value ->> 4, 'unixepoch') AS period_end,
+			CAST(value ->> 6 AS INTEGER) AS used, CAST(value ->> 7 AS INTEGER) AS overage
+		FROM planlimit_state, json_each('[["' || replace(replace(state, ' ', '","'), ';', '"],["') || '"]]')
+		WHERE value ->> 0 = 'q'`,
 	},
 
 	begin: beginImmediate,
-	lock:  func(context.Context, transaction, string, time.Duration) error { return nil }, // begin has locked the file
+	args: func(rows []line, _ bool) []any {
+		list, _ := json.Marshal(rows) // strings and numbers always encode
+		return []any{string(list)}
+	},
 
 	load: `
-		SELECT key, (SELECT state FROM planlimit_state WHERE limiter = value ->> 'l' AND account = value ->> 'a' AND part = value ->> 'p'), NULL
+		SELECT (SELECT state FROM planlimit_state WHERE limiter = value ->> 'l' AND account = value ->> 'a' AND part = value ->> 'p'), NULL
 		FROM json_each($1)`,
 	save: `
 		INSERT INTO planlimit_state
-		SELECT value ->> 'l', value ->> 'a', value ->> 'p', value -> 's', value ->> 'e' FROM json_each($1) WHERE true
+		SELECT value ->> 'l', value ->> 'a', value ->> 'p', value ->> 's', value ->> 'e' FROM json_each($1) WHERE true
 		ON CONFLICT DO UPDATE SET state = excluded.state, expires = excluded.expires`,
 	remove: `
 		DELETE FROM planlimit_state WHERE (limiter, account, part) IN (

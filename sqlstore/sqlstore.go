@@ -19,7 +19,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
@@ -49,21 +48,27 @@ type backend struct {
 	receipts []remote.Receipt // those that are free to be written again
 }
 
-// A dialect is what differs between databases. Statements take lists as JSON, so
-// they need nothing of a driver but strings.
+// A dialect is what differs between databases.
 type dialect struct {
 	schema     []string
 	lockSchema string // keeps replicas that start together apart; may be empty
 
-	// begin starts a transaction, and lock takes the rows that keys lists, for
-	// which it waits no longer than patience. It creates any that are missing.
 	begin func(ctx context.Context, db *sql.DB) (transaction, error)
-	lock  func(ctx context.Context, tx transaction, keys string, patience time.Duration) error
 
-	load   string // of keys: each one's index and state, and the clock in microseconds
-	save   string // of rows
-	remove string // of keys
-	prune  string // up to pruneRows that have expired
+	// args turns a list of rows, whole or only their keys, into the parameters
+	// of the statements below. They are strings, which every driver takes.
+	args func(rows []line, whole bool) []any
+
+	// load gives each key's state in order, and beside the last the server's
+	// clock in microseconds, if there is a server.
+	load string
+
+	// lockRows is load with a lock, and createRows makes and locks missing rows.
+	// A last parameter bounds their wait. Both are empty if begin locks everything.
+	lockRows, createRows string
+
+	save, remove string
+	prune        string // up to $1 rows that have expired
 }
 
 type transaction interface {

@@ -23,13 +23,9 @@ type marks struct {
 
 // A Record is a Quota laid flat, for storing.
 type Record struct {
-	Start       int64 `json:"start"`
-	End         int64 `json:"end"`
-	Keep        int64 `json:"keep"`
-	Used        int64 `json:"used"`
-	Overage     int64 `json:"overage"`
-	Peak        int64 `json:"peak,omitempty"`
-	OverageFrom int64 `json:"overage_from,omitempty"`
+	Start, End, Keep  int64
+	Used, Overage     int64
+	Peak, OverageFrom int64
 }
 
 // Record returns q laid flat.

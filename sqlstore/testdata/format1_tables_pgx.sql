@@ -9,8 +9,8 @@ CREATE TABLE planlimit_state (
 ) WITH (fillfactor = 70);
 CREATE INDEX planlimit_state_expires ON planlimit_state (expires);
 CREATE VIEW planlimit_usage AS
-SELECT limiter, account, q.name AS limit_name, coalesce(q.key, '') AS key_digest,
-	to_timestamp(q.start) AT TIME ZONE 'UTC' AS period_start,
-	to_timestamp(q."end") AT TIME ZONE 'UTC' AS period_end, q.used, q.overage
-FROM planlimit_state, json_to_recordset(state::json -> 'quotas')
-	AS q(name text, key text, start bigint, "end" bigint, used bigint, overage bigint);
+SELECT limiter, account, f[2] AS limit_name, f[3] AS key_digest,
+	to_timestamp(f[4]::bigint) AT TIME ZONE 'UTC' AS period_start,
+	to_timestamp(f[5]::bigint) AT TIME ZONE 'UTC' AS period_end, f[7]::bigint AS used, f[8]::bigint AS overage
+FROM planlimit_state, unnest(string_to_array(state, ';')) AS counter, string_to_array(counter, ' ') AS f
+WHERE f[1] = 'q';

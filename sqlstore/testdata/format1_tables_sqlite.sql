@@ -9,7 +9,8 @@ CREATE TABLE planlimit_state (
 ) WITHOUT ROWID;
 CREATE INDEX planlimit_state_expires ON planlimit_state (expires);
 CREATE VIEW planlimit_usage AS
-SELECT limiter, account, value ->> 'name' AS limit_name, coalesce(value ->> 'key', '') AS key_digest,
-	datetime(value ->> 'start', 'unixepoch') AS period_start,
-	datetime(value ->> 'end', 'unixepoch') AS period_end, value ->> 'used' AS used, value ->> 'overage' AS overage
-FROM planlimit_state, json_each(state, '$.quotas');
+SELECT limiter, account, value ->> 1 AS limit_name, value ->> 2 AS key_digest,
+	datetime(value ->> 3, 'unixepoch') AS period_start, datetime(value ->> 4, 'unixepoch') AS period_end,
+	CAST(value ->> 6 AS INTEGER) AS used, CAST(value ->> 7 AS INTEGER) AS overage
+FROM planlimit_state, json_each('[["' || replace(replace(state, ' ', '","'), ';', '"],["') || '"]]')
+WHERE value ->> 0 = 'q';
