@@ -72,9 +72,11 @@ const (
 	postgresRow        = `FROM planlimit_state WHERE limiter = l AND account = a AND part = p`
 	postgresClock      = `(date_part('epoch', clock_timestamp()) * 1000000)::bigint`
 
-	// The second setting frees the locks of a replica that has hung.
+	// The second setting frees the locks of a replica that has hung, and the
+	// third saves planning each later statement afresh for its number of rows.
 	postgresPatience = `
-		WHERE (SELECT set_config('lock_timeout', $4, true) || set_config('idle_in_transaction_session_timeout', '5s', true)) <> ''`
+		WHERE (SELECT set_config('lock_timeout', $4, true) || set_config('idle_in_transaction_session_timeout', '5s', true) ||
+			set_config('plan_cache_mode', 'force_generic_plan', true)) <> ''`
 )
 
 // postgresColumns returns a text for each column, with a newline before each
