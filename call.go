@@ -127,7 +127,7 @@ func (c *call) addUsualLimits() {
 	c.cost, c.limits, c.req.Charges = 1, u.limits, u.charges
 	c.makeCounts()
 	if u.perKey {
-		c.req.Key = c.caller.KeyDigest()
+		c.req.Key = c.caller.keyDigest()
 	}
 }
 
@@ -159,7 +159,7 @@ func (c *call) addCharge(l *limit, amount int64) *ledger.Charge {
 		c.limits, r.Charges = c.room.limits[:0], c.room.charges[:0]
 	}
 	if l.perKey && r.Key == (ledger.Key{}) {
-		r.Key = c.caller.KeyDigest()
+		r.Key = c.caller.keyDigest()
 	}
 	c.limits = append(c.limits, l)
 	r.Charges = append(r.Charges, l.charge)

@@ -63,7 +63,9 @@ type Override struct {
 
 // KeyDigest returns what stands for the key in stores and statements: the first
 // 16 bytes of its SHA-256, or zeros for no key. It is part of the stored format.
-func (c *Caller) KeyDigest() [16]byte {
+func (c Caller) KeyDigest() [16]byte { return c.keyDigest() }
+
+func (c *Caller) keyDigest() ledger.Key {
 	if c.Key == "" {
 		return c.digest
 	}

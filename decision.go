@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/planlimit/planlimit/internal/count"
+	"github.com/planlimit/planlimit/ledger"
 )
 
 // A Decision is the outcome of one request.
@@ -89,8 +90,8 @@ func (c *call) decision() Decision {
 }
 
 func (c *call) callerWithoutKey() Caller {
-	if c.req.Key == [16]byte{} {
-		c.req.Key = c.caller.KeyDigest()
+	if c.req.Key == (ledger.Key{}) {
+		c.req.Key = c.caller.keyDigest()
 	}
 	caller := c.caller
 	caller.Key, caller.digest = "", c.req.Key

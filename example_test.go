@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/go-chi/chi/v5"
+	"github.com/go-chi/chi/v5/middleware"
+	"github.com/go-chi/httprate"
 
 	"github.com/planlimit/planlimit"
 )
@@ -106,6 +108,33 @@ func ExampleByAddress() {
 	// Output:
 	// 200
 	// 429
+}
+
+func ExampleClientIP() {
+	plans := planlimit.Plans{"public": {Limits: []planlimit.Limit{planlimit.PerMinute(100)}}}
+	identify := planlimit.ByAddress("public", planlimit.ClientIP(middleware.GetClientIP))
+
+	r := chi.NewRouter()
+	r.Use(middleware.ClientIPFromXFFTrustedProxies(1))
+	r.Use(planlimit.Middleware(planlimit.NewMemoryStore(), plans, identify))
+	r.Handle("/", hello)
+
+	for _, client := range []string{"198.51.100.7", "198.51.100.7", "203.0.113.9"} {
+		fmt.Println(call(r, "/", "", "X-Forwarded-For", client).Header().Get("X-RateLimit-Remaining"))
+	}
+	// Output:
+	// 99
+	// 98
+	// 99
+}
+
+func ExampleByKeyFunc() {
+	plans := planlimit.Plans{"endpoint": {Limits: []planlimit.Limit{planlimit.PerWindow(1, 10*time.Second)}}}
+	limit := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByKeyFunc("endpoint", httprate.KeyByEndpoint))
+
+	api := limit(hello)
+	fmt.Println(call(api, "/a", "").Code, call(api, "/b", "").Code, call(api, "/a", "").Code)
+	// Output: 200 200 429
 }
 
 func ExampleWithGuard() {

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/hex"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"runtime"
@@ -44,6 +45,8 @@ func newCaller(seed int) *caller {
 	c.random.Seed(uint64(seed), 0)
 	return c
 }
+
+var _ io.StringWriter = (*caller)(nil) // as net/http's writer is
 
 func (c *caller) Header() http.Header               { return c.header }
 func (c *caller) Write(b []byte) (int, error)       { return len(b), nil }

@@ -83,8 +83,8 @@ func (servers redisServers) cpu() float64 { return servers.sum("cpu", "used_cpu_
 func (servers redisServers) bytesPerAccount(accounts int) float64 {
 	ctx, total := context.Background(), int64(0)
 	for _, server := range servers {
-		for keys := server.Scan(ctx, 0, "", 1000).Iterator(); keys.Next(ctx); {
-			total += server.MemoryUsage(ctx, keys.Val(), 0).Val()
+		for _, key := range must(server.Keys(ctx, "*").Result()) {
+			total += server.MemoryUsage(ctx, key, 0).Val()
 		}
 	}
 	return float64(total) / float64(accounts)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
@@ -34,9 +35,7 @@ func wrkSuite(s *session) {
 	}{
 		{name: "no limiter", handler: hello},
 		{name: "no limiter, but a full plan's seven headers", handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			for name, values := range sample.header {
-				w.Header()[name] = values
-			}
+			maps.Copy(w.Header(), sample.header)
 			hello(w, r)
 		})},
 		{name: "planlimit, full plan", handler: ours.wrap(s, fullPlan(true), hello)},

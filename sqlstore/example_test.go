@@ -3,6 +3,7 @@ package sqlstore_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"log"
 	"net/http"
@@ -64,40 +65,44 @@ func ExampleNewSQLite() {
 }
 
 func ExampleNewPostgres() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+	if err := serve(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
 
+func serve(ctx context.Context) (err error) {
 	db, err := sql.Open("pgx", os.Getenv("DATABASE_URL"))
 	if err != nil {
-		log.Print(err)
-		return
+		return err
 	}
 	defer db.Close()
-	db.SetMaxOpenConns(16) // two are usual; more are opened while the server is slow
+	db.SetMaxOpenConns(16)
 	store, err := sqlstore.NewPostgres(ctx, db)
 	if err != nil {
-		log.Print(err)
-		return
+		return err
 	}
-	defer func() {
-		if err := store.Close(); err != nil {
-			log.Print(err) // names the accounts with unconfirmed writes
-		}
-	}()
+	defer func() { err = errors.Join(err, store.Close()) }()
 
-	limiter, err := planlimit.New(store, planlimit.DefaultPlans(), planlimit.APIKey(lookUp))
+	lim, err := planlimit.New(store, planlimit.DefaultPlans(), planlimit.APIKey(lookUp))
 	if err != nil {
-		log.Print(err)
-		return
+		return err
 	}
-	server := &http.Server{Addr: ":8080", Handler: limiter.Handler(api), ReadHeaderTimeout: 10 * time.Second}
-	go func() {
-		log.Print(server.ListenAndServe())
-		stop()
-	}()
-	<-ctx.Done()
-	if err := server.Shutdown(context.Background()); err != nil { // before the store closes
-		log.Print(err)
+	return serveUntilStopped(ctx, lim.Handler(api))
+}
+
+// serveUntilStopped returns once the last request has been answered, so that the
+// store is closed after it.
+func serveUntilStopped(ctx context.Context, h http.Handler) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	server := &http.Server{Addr: ":8080", Handler: h, ReadHeaderTimeout: 10 * time.Second}
+	failed := make(chan error, 1)
+	go func() { failed <- server.ListenAndServe() }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		return server.Shutdown(context.Background())
 	}
 }
 

@@ -119,7 +119,8 @@ var billingRules = []rule{
 		for account, used := range billed {
 			require.EqualValues(f, 1, used, account)
 		}
-		for range s.Statements(f.Context(), planlimit.StatementQuery{}) {
+		for _, err := range s.Statements(f.Context(), planlimit.StatementQuery{}) {
+			require.NoError(f, err)
 			break // a store that yielded again would panic
 		}
 	}},

@@ -1,0 +1,45 @@
+package planlimit_test
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// TestDocs holds the docs to the code: each Go block is a run of lines from a
+// file that is compiled, and each link within the repository leads somewhere.
+func TestDocs(t *testing.T) {
+	indentation := regexp.MustCompile(`(?m)^[ \t]+`)
+	var code strings.Builder
+	pages := map[string]string{}
+	require.NoError(t, filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+		if kind := filepath.Ext(path); err == nil && (kind == ".go" || kind == ".md") {
+			var text []byte
+			if text, err = os.ReadFile(path); kind == ".go" {
+				code.Write(indentation.ReplaceAll(text, nil))
+			} else {
+				pages[path] = string(text)
+			}
+		}
+		return err
+	}))
+	require.Contains(t, pages, "README.md")
+
+	goBlock, localLink := regexp.MustCompile("(?s)```go\n(.*?)```"), regexp.MustCompile(`\]\(([^):#]+)[)#]`)
+	for path, page := range pages {
+		for _, block := range goBlock.FindAllStringSubmatch(page, -1) {
+			quoted := strings.Contains(code.String(), "\n"+indentation.ReplaceAllString(block[1], ""))
+			assert.True(t, quoted, "%s has a block that no Go file has:\n%s", path, block[1])
+		}
+		for _, link := range localLink.FindAllStringSubmatch(page, -1) {
+			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
+			assert.NoError(t, err, path)
+		}
+	}
+}
