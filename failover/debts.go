@@ -36,6 +36,8 @@ type entry struct {
 	now    int64
 	clock  ledger.Clock
 	charge ledger.Charge
+
+	overage int64 // in process: before a positive charge, or after a negative one
 }
 
 // incur runs apply, which counts r in process, and if it did, records the debt.
@@ -61,8 +63,9 @@ func (ds *debts) incur(r *ledger.Request, apply func() (applied bool, err error)
 			c.Start, c.End = r.Counts[i].Start, r.Counts[i].End
 		}
 		id := count.IDOf(r, &c)
-		if c.Amount != 0 && !d.latest[id].absorb(&c) {
-			e := &entry{id, r.Now, r.Clock, c}
+		overage := r.Counts[i].Overage - r.Counts[i].NewOverage
+		if c.Amount != 0 && !d.latest[id].absorb(&c, overage) {
+			e := &entry{id, r.Now, r.Clock, c, overage}
 			d.entries, d.latest[id] = append(d.entries, e), e
 			ds.room--
 		}
@@ -85,9 +88,10 @@ func (e *entry) absorbs(c *ledger.Charge) bool {
 		e.charge.End == c.End && e.charge.Max == c.Max && e.charge.MaxOverage == c.MaxOverage
 }
 
-// absorb adds c's amount to e if it can, and reports whether it did.
-func (e *entry) absorb(c *ledger.Charge) bool {
-	if !e.absorbs(c) {
+// absorb adds c's amount to e if it can, and reports whether it did. It cannot
+// take a credit that has reduced the overage from before e.
+func (e *entry) absorb(c *ledger.Charge, overage int64) bool {
+	if !e.absorbs(c) || c.Amount < 0 && overage < e.overage {
 		return false
 	}
 	e.charge.Amount = min(e.charge.Amount+c.Amount, ledger.MaxCount)
@@ -143,7 +147,7 @@ func (ds *debts) unpaid(id accountID) {
 			d.latest[e.id] = e
 			return
 		}
-		if !e.absorb(&d.entries[i].charge) {
+		if !e.absorb(&d.entries[i].charge, d.entries[i].overage) {
 			return
 		}
 		d.entries = slices.Delete(d.entries, i, i+1)

@@ -376,3 +376,17 @@ func TestClose(t *testing.T) {
 		})
 	})
 }
+
+func TestCreditDuringAnOutageReachesEarlierOverage(t *testing.T) {
+	run(t, tenThenOverage, func(r *rig) {
+		require.Equal(r, statuses{ok: 15}, r.service.Statuses("acme", 15))
+		upgraded := remotetest.Caller("acme")
+		upgraded.Overrides = []planlimit.Override{{Limit: "month", Max: 20}}
+		r.outage()
+		_, err := r.service.Decide(r.Context(), upgraded, planlimit.Cost(3))
+		require.NoError(r, err)
+		require.NoError(r, r.service.Credit(r.Context(), upgraded, "month", 2))
+		r.recovery()
+		assert.Equal(r, [][2]int64{{16, 3}}, months(t, r.direct, "acme"))
+	})
+}

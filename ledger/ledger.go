@@ -115,7 +115,7 @@ type Charge struct {
 func (c *Charge) Undo(n *Count) Charge {
 	undo := *c
 	undo.Amount, undo.Start, undo.End, undo.Expiry = -c.Amount, n.Start, n.End, n.Expiry
-	if n.NewOverage < c.Amount {
+	if n.NewOverage < max(c.Amount, 1) {
 		undo.OverageFloor = n.Overage - n.NewOverage
 	}
 	return undo

@@ -184,7 +184,7 @@ end
 -- may lack the newest entry, which changes nothing.
 local function frees_at(c, amount)
   local entries, at, unread = c.body, 1, c.first < c.after
-  while at < #entries do
+  while at < #entries or unread do
     if unread and at > c.front * ENTRY_SIZE then entries, unread = whole_log(c), false end
     local expiry, freed = read(ENTRY, entries, at)
     amount, at = amount - freed, at + ENTRY_SIZE

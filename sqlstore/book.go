@@ -102,7 +102,7 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 		now, grace, op.Admitted, op.Err = server, 0, false, nil
 		if op.Clock != nil {
 			now = clocks.Now(op.Clock)
-			grace = int64((server.Sub(now) + remote.SandboxGrace) / time.Second)
+			grace = int64((max(0, server.Sub(now)) + remote.SandboxGrace) / time.Second)
 		}
 		count.Check(b, &op.Request, now.UnixNano())
 		switch {
@@ -113,6 +113,9 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 		default:
 			op.Admitted = count.Charge(b, &op.Request, now.UnixNano())
 		}
+	}
+	if now.After(server) {
+		now = server // a row may hold counters that another clock has written
 	}
 	for _, r := range b.rows {
 		switch encoded, expires := r.encode(now); {

@@ -46,15 +46,17 @@ var accountRules = []rule{
 		require.Equal(f, 1, s.admits(2))
 	}},
 	{"a replaced clock expires nothing of another limiter", func(f *fixture) {
-		live := f.serveWith(nil, planlimit.PerHour(1))
+		live := f.serveWith(nil, planlimit.PerHour(1), planlimit.PerMonth(5))
 		require.Equal(f, 1, live.admits(1))
 		f.set("2090-01-01T00:00:00Z")
-		sandbox := f.serve(planlimit.PerHour(1))
+		sandbox := f.serve(planlimit.PerMonth(5))
+		require.Zero(f, sandbox.figures("month"))
 		for i := range 20 {
 			sandbox.as(strconv.Itoa(i), "").call()
 			f.advance(24 * time.Hour)
 		}
 		require.Equal(f, 0, live.admits(1))
+		require.Len(f, live.statements(planlimit.StatementQuery{Account: "acme"}), 1)
 	}},
 	{"reading stores nothing", func(f *fixture) {
 		s := f.serve(planlimit.PerMonth(1))
