@@ -66,16 +66,15 @@ type Usage struct {
 	Start, Reset time.Time
 }
 
-func (c *call) decision() Decision {
-	d := Decision{
-		Limiter: c.name, Allowed: c.served(), RetryAfter: c.wait,
-		Err: c.err, Canceled: c.reason == canceled, StoreTime: c.storeTime,
-	}
+func (c *call) decision() (d Decision) {
+	d.Limiter, d.Allowed, d.RetryAfter, d.StoreTime = c.name, c.served(), c.wait, c.storeTime
+	d.Err, d.Canceled = c.err, c.reason == canceled
 	if c.reason != nil {
 		d.Code = c.reason.code
 	}
 	if c.plan != nil {
-		d.Caller, d.MaxBatch = c.callerWithoutKey(), c.maxBatch()
+		c.copyCaller(&d.Caller)
+		d.MaxBatch = c.maxBatch()
 	}
 	if c.counted {
 		d.Cost, d.Warning, d.Usage = c.cost, c.warning(), c.usage()
@@ -89,13 +88,13 @@ func (c *call) decision() Decision {
 	return d
 }
 
-func (c *call) callerWithoutKey() Caller {
+// copyCaller copies c's caller, with the digest in place of the key.
+func (c *call) copyCaller(to *Caller) {
 	if c.req.Key == (ledger.Key{}) {
 		c.req.Key = c.caller.keyDigest()
 	}
-	caller := c.caller
-	caller.Key, caller.digest = "", c.req.Key
-	return caller
+	*to = c.caller
+	to.Key, to.digest = "", c.req.Key
 }
 
 func (c *call) maxBatch() int {
@@ -108,7 +107,8 @@ func (c *call) maxBatch() int {
 func (c *call) usage() []Usage {
 	usage := make([]Usage, len(c.limits))
 	for i := range usage {
-		c.standing(i).describe(&usage[i], c.zone)
+		s := c.standing(i)
+		s.describe(&usage[i], c.zone)
 	}
 	return usage
 }
@@ -134,7 +134,7 @@ func (s *standing) end() int64 {
 	return s.reset / int64(time.Second)
 }
 
-func (s standing) describe(u *Usage, zone *time.Location) {
+func (s *standing) describe(u *Usage, zone *time.Location) {
 	l := s.limit
 	u.Limit, u.PerKey, u.Window = l.name, l.perKey, l.window
 	u.Max, u.MaxOverage, u.Used, u.Overage = s.max, l.maxOverage, s.used, s.overage

@@ -93,7 +93,7 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 	if d.Allowed {
 		d.receipt = c.newReceipt(ctx)
 	}
-	l.observe(ctx, d)
+	l.observe(ctx, &d)
 	if d.Allowed {
 		return d, nil
 	}

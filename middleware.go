@@ -59,7 +59,8 @@ func (c *call) identifyCaller(r *http.Request) bool {
 // conclude reports the decision and answers it, and releases c.
 func (c *call) conclude(w http.ResponseWriter, r *http.Request) (served bool) {
 	if c.observers != nil {
-		c.observe(r.Context(), c.decision())
+		d := c.decision()
+		c.observe(r.Context(), &d)
 	}
 	served = c.respond(w, r)
 	c.release()
@@ -75,7 +76,7 @@ func (c *call) serveWithReceipt(w http.ResponseWriter, r *http.Request, next htt
 	c.release()
 
 	if l.observers != nil {
-		defer func() { l.observe(ctx, rec.decision()) }()
+		defer func() { l.observe(ctx, new(rec.decision())) }()
 	}
 	r = r.WithContext(context.WithValue(ctx, receiptKey{}, rec))
 	if l.refund != nil {

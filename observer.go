@@ -33,10 +33,10 @@ const (
 	EventOverage EventKind = "overage" // the first overage is recorded
 )
 
-func (l *Limiter) observe(ctx context.Context, d Decision) {
+func (l *Limiter) observe(ctx context.Context, d *Decision) {
 	for _, o := range l.observers {
 		if o.Decision != nil {
-			o.Decision(ctx, d)
+			o.Decision(ctx, *d)
 		}
 	}
 }
@@ -65,8 +65,10 @@ func (c *call) announce(ctx context.Context) {
 }
 
 func (c *call) emit(ctx context.Context, kind EventKind, i int) {
-	e := Event{Kind: kind, Limiter: c.name, Caller: c.callerWithoutKey()}
-	c.standing(i).describe(&e.Usage, c.zone)
+	e := Event{Kind: kind, Limiter: c.name}
+	c.copyCaller(&e.Caller)
+	s := c.standing(i)
+	s.describe(&e.Usage, c.zone)
 	for _, o := range c.observers {
 		if o.Event != nil {
 			o.Event(ctx, e)

@@ -78,7 +78,8 @@ func (c *call) newReceipt(ctx context.Context) *receipt {
 		rec.closed, rec.instead = true, new(c.decision())
 		return rec
 	}
-	rec.caller, rec.maxBatch = c.callerWithoutKey(), c.maxBatch()
+	c.copyCaller(&rec.caller)
+	rec.maxBatch = c.maxBatch()
 	rec.holds = make([]hold, 0, len(c.plan.limits))
 	rec.record(c)
 	return rec
@@ -202,7 +203,11 @@ func (rec *receipt) amend(w http.ResponseWriter, r *http.Request, c *call, recor
 		rec.instead.Cost, rec.instead.StoreTime = rec.cost, rec.storeTime
 	}
 	rec.shown.Unlock()
-	if !c.shadow {
+	switch {
+	case c.shadow:
+	case recorded: // c has every limit of the first step, so it overwrites the rest
+		delete(w.Header(), headerWarning)
+	default:
 		removeLimitHeaders(w.Header())
 	}
 	return c.respond(w, r)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 	_ "time/tzdata" // for the zone, on any machine
@@ -209,12 +210,17 @@ func features(s *session) []feature {
 }
 
 func featureSuite(s *session) {
-	table("Features, on a full plan with a per-key limit, 1,000 accounts and one core", "feature", "ns")
 	accounts := newIDs(1_000)
-	for _, f := range features(s) {
-		if wanted(f.name) {
+	all := slices.DeleteFunc(features(s), func(f feature) bool { return !wanted(f.name) })
+	samples := make([][]float64, len(all))
+	for range *rounds {
+		for i, f := range all {
 			op := f.setUp()
-			row(f.name, whole(nanosPerCall(1, func(c *caller) { op(c, c.pick(accounts)) })))
+			samples[i] = append(samples[i], nanosPerCall(1, func(c *caller) { op(c, c.pick(accounts)) }))
 		}
+	}
+	table("Features, on a full plan with a per-key limit, 1,000 accounts and one core", "feature", "ns")
+	for i, f := range all {
+		row(f.name, whole(median(samples[i])))
 	}
 }

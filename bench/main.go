@@ -1,7 +1,7 @@
 // Command bench measures planlimit beside other limiters, and prints Markdown
 // tables. Run nothing else on the machine meanwhile.
 //
-//	go run . [-rounds n] [-only text] [-alone] [-cpuprofile file] [suite ...]
+//	go run . [-rounds n] [-only regexp] [-alone] [-cpuprofile file] [suite ...]
 //
 // Without a suite it runs middleware, memory and accuracy, which need only Go.
 // The others are features, scale, redis, sql, wrk and soak.
@@ -13,6 +13,7 @@ import (
 	"log"
 	"maps"
 	"os"
+	"regexp"
 	"runtime"
 	"runtime/pprof"
 	"slices"
@@ -32,7 +33,7 @@ var suites = map[string]func(*session){
 }
 
 var (
-	only       = flag.String("only", "", "run only the rows whose name contains this `text`")
+	only       = flag.String("only", "", "run only the rows whose name matches this `regexp`")
 	rounds     = flag.Int("rounds", 1, "measure this `many` times by turns, and report medians")
 	alone      = flag.Bool("alone", false, "leave out the peers, as for a profile")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
@@ -90,7 +91,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func wanted(name string) bool { return strings.Contains(name, *only) }
+func wanted(name string) bool { return regexp.MustCompile(*only).MatchString(name) }
 
 // table starts a table, whose lines row prints.
 func table(title string, columns ...string) {
