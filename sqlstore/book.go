@@ -97,7 +97,7 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 	if b.err != nil {
 		return b.err
 	}
-	now, grace := server, int64(0)
+	now, grace, wrote := server, int64(0), false
 	for _, op := range b.job.Ops {
 		now, grace, op.Admitted, op.Err = server, 0, false, nil
 		if op.Clock != nil {
@@ -113,11 +113,15 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 		default:
 			op.Admitted = count.Charge(b, &op.Request, now.UnixNano())
 		}
+		wrote = wrote || (op.Adjust || op.Admitted) && op.Writes()
 	}
 	if now.After(server) {
 		now = server // a row may hold counters that another clock has written
 	}
 	for _, r := range b.rows {
+		if !wrote && r.stored != lockOnly && !slices.ContainsFunc(r.logs, (*namedLog).pulledBack) {
+			continue // what has merely expired is not worth a commit
+		}
 		switch encoded, expires := r.encode(now); {
 		case encoded == "" && r.stored != "":
 			out.removed = append(out.removed, line{rowKey: r.rowKey})

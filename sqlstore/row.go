@@ -67,7 +67,11 @@ type row struct {
 type namedLog struct {
 	id count.ID
 	count.Log
+	storedExpiry int64
 }
+
+// pulledBack reports whether l has met a clock that stepped back.
+func (l *namedLog) pulledBack() bool { return !l.Empty() && l.Expiry() < l.storedExpiry }
 
 type namedQuota struct {
 	id count.ID

@@ -73,9 +73,11 @@ func (r *row) loadCounter(rest string) (err error) {
 		return nil
 	case "r":
 		entries, err := base64.StdEncoding.DecodeString(rest)
-		if err == nil {
-			*r.log(id, true), err = count.ParseLog(entries)
+		if err != nil {
+			return err
 		}
+		log, err := count.ParseLog(entries)
+		r.logs = append(r.logs, &namedLog{id, log, log.Expiry()})
 		return err
 	}
 	return errors.New("it is no counter that this release knows")
