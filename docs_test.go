@@ -37,7 +37,7 @@ func TestDocs(t *testing.T) {
 			quoted := strings.Contains(code.String(), "\n"+indentation.ReplaceAllString(block[1], ""))
 			assert.True(t, quoted, "%s has a block that no Go file has:\n%s", path, block[1])
 		}
-		for _, link := range localLink.FindAllStringSubmatch(page, -1) {
+		for _, link := range localLink.FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
 			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
 			assert.NoError(t, err, path)
 		}
