@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-func accuracySuite(s *session) {
+func accuracySuite(s *scope) {
 	table("Accuracy of a limit of 100 a second, in real time", columns("")...)
 	all := contenders()
 	most, refused := make([]string, len(all)), make([]string, len(all))

@@ -148,7 +148,7 @@ func transport(name string, opts ...client.Option) feature {
 	}}
 }
 
-func features(s *session) []feature {
+func features(s *scope) []feature {
 	ctx, anchor := context.Background(), time.Date(2025, 1, 31, 9, 30, 0, 0, time.UTC)
 	newYork := planlimit.WithZone(must(time.LoadLocation("America/New_York")))
 	onError := planlimit.WithRefunds(func(status int) bool { return status >= 500 })
@@ -209,7 +209,7 @@ func features(s *session) []feature {
 	}
 }
 
-func featureSuite(s *session) {
+func featureSuite(s *scope) {
 	accounts := newIDs(1_000)
 	all := slices.DeleteFunc(features(s), func(f feature) bool { return !wanted(f.name) })
 	samples := make([][]float64, len(all))

@@ -20,7 +20,7 @@ import (
 	"strings"
 )
 
-var suites = map[string]func(*session){
+var suites = map[string]func(*scope){
 	"middleware": middlewareSuite,
 	"memory":     memorySuite,
 	"accuracy":   accuracySuite,
@@ -61,12 +61,12 @@ func main() {
 	}
 }
 
-// A session owns servers and stores, as a test does.
-type session struct{ cleanups []func() }
+// A scope owns servers and stores, as a test does.
+type scope struct{ cleanups []func() }
 
 // within runs f, and then cleans up after it even if it fails.
-func within(f func(*session)) {
-	s := new(session)
+func within(f func(*scope)) {
+	s := new(scope)
 	defer func() {
 		for _, cleanup := range slices.Backward(s.cleanups) {
 			cleanup()
@@ -75,10 +75,10 @@ func within(f func(*session)) {
 	f(s)
 }
 
-func (s *session) Helper()                           {}
-func (s *session) Cleanup(f func())                  { s.cleanups = append(s.cleanups, f) }
-func (s *session) Fatalf(format string, args ...any) { log.Panicf(format, args...) }
-func (s *session) Skipf(format string, args ...any)  { log.Panicf(format, args...) }
+func (s *scope) Helper()                           {}
+func (s *scope) Cleanup(f func())                  { s.cleanups = append(s.cleanups, f) }
+func (s *scope) Fatalf(format string, args ...any) { log.Panicf(format, args...) }
+func (s *scope) Skipf(format string, args ...any)  { log.Panicf(format, args...) }
 
 func check(err error) {
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func middlewareSuite(*session) {
+func middlewareSuite(*scope) {
 	for _, plan := range []struct {
 		name  string
 		rules []rule
@@ -47,7 +47,7 @@ func compare(name string, rules []rule, accounts ids, cores int) float64 {
 	samples := make([][]float64, len(all))
 	for range *rounds {
 		for i, limiter := range all {
-			within(func(s *session) {
+			within(func(s *scope) {
 				h := limiter.wrap(s, rules, nothing)
 				for c, j := newCaller(0), 0; j < accounts.len(); j++ {
 					c.call(h, accounts.at(j), accounts.at(j))
@@ -80,12 +80,12 @@ func geometricMean(ratios []float64) float64 {
 	return math.Pow(product, 1/float64(len(ratios)))
 }
 
-func memorySuite(*session) {
+func memorySuite(*scope) {
 	table("Memory, on a full plan with a per-key limit and 32-byte ids", columns("")...)
 	accounts := newIDs(200_000)
 	bytes, allocations := []string{"bytes an account"}, []string{"allocations a request"}
 	for _, limiter := range contenders() {
-		within(func(s *session) {
+		within(func(s *scope) {
 			before := liveHeap()
 			h, c := limiter.wrap(s, fullPlan(true), nothing), newCaller(0)
 			for i := range accounts.len() {

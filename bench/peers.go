@@ -76,12 +76,12 @@ func identify(r *http.Request) (planlimit.Caller, error) {
 // A contender wraps a handler in a limiter with its default options.
 type contender struct {
 	name string
-	wrap func(s *session, rules []rule, next http.Handler) http.Handler
+	wrap func(s *scope, rules []rule, next http.Handler) http.Handler
 }
 
 // stacked makes a contender of a peer that takes one limit at a time.
-func stacked(name string, limit func(*session, rule) func(http.Handler) http.Handler) contender {
-	return contender{name, func(s *session, rules []rule, next http.Handler) http.Handler {
+func stacked(name string, limit func(*scope, rule) func(http.Handler) http.Handler) contender {
+	return contender{name, func(s *scope, rules []rule, next http.Handler) http.Handler {
 		for _, r := range slices.Backward(rules) {
 			next = limit(s, r)(next)
 		}
@@ -90,23 +90,23 @@ func stacked(name string, limit func(*session, rule) func(http.Handler) http.Han
 }
 
 var (
-	ours = contender{"planlimit", func(_ *session, rules []rule, next http.Handler) http.Handler {
+	ours = contender{"planlimit", func(_ *scope, rules []rule, next http.Handler) http.Handler {
 		return planlimit.Middleware(planlimit.NewMemoryStore(), plansOf(rules), identify)(next)
 	}}
-	httpratePeer = stacked("httprate", func(_ *session, r rule) func(http.Handler) http.Handler {
+	httpratePeer = stacked("httprate", func(_ *scope, r rule) func(http.Handler) http.Handler {
 		return httprate.LimitBy(r.n, r.period, r.keyFunc())
 	})
-	throttledPeer = stacked("throttled", func(_ *session, r rule) func(http.Handler) http.Handler {
+	throttledPeer = stacked("throttled", func(_ *scope, r rule) func(http.Handler) http.Handler {
 		quota := throttled.RateQuota{MaxRate: throttled.PerDuration(r.n, r.period), MaxBurst: r.n - 1}
 		gcra := must(throttled.NewGCRARateLimiterCtx(must(memstore.NewCtx(0)), quota))
 		return (&throttled.HTTPRateLimiterCtx{RateLimiter: gcra, VaryBy: &throttled.VaryBy{Custom: r.counted()}}).RateLimit
 	})
-	sethvargoPeer = stacked("go-limiter", func(s *session, r rule) func(http.Handler) http.Handler {
+	sethvargoPeer = stacked("go-limiter", func(s *scope, r rule) func(http.Handler) http.Handler {
 		store := must(memorystore.New(&memorystore.Config{Tokens: uint64(r.n), Interval: r.period}))
 		s.Cleanup(func() { check(store.Close(context.Background())) })
 		return must(httplimit.NewMiddleware(store, r.keyFunc())).Handle
 	})
-	ululePeer = stacked("ulule", func(_ *session, r rule) func(http.Handler) http.Handler {
+	ululePeer = stacked("ulule", func(_ *scope, r rule) func(http.Handler) http.Handler {
 		limiter := ulule.New(ululememory.NewStore(), ulule.Rate{Period: r.period, Limit: int64(r.n)})
 		return ululehttp.NewMiddleware(limiter, ululehttp.WithKeyGetter(r.counted())).Handler
 	})

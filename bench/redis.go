@@ -21,7 +21,7 @@ const (
 
 type redisContender struct {
 	name  string
-	start func(*session, redis.UniversalClient) decider
+	start func(*scope, redis.UniversalClient) decider
 }
 
 // inTurn asks a peer for each rule, as stacked middleware would.
@@ -37,7 +37,7 @@ func inTurn(rules []rule, allow func(ctx context.Context, key string, r rule) bo
 }
 
 func redisContenders() []redisContender {
-	all := []redisContender{{"planlimit, full plan", func(s *session, client redis.UniversalClient) decider {
+	all := []redisContender{{"planlimit, full plan", func(s *scope, client redis.UniversalClient) decider {
 		return deciding(onRedis(s, client), fullPlan(true))
 	}}}
 	if *alone {
@@ -45,13 +45,13 @@ func redisContenders() []redisContender {
 	}
 	for _, rules := range [][]rule{fullPlan(true), oneLimit(true)} {
 		limits := map[int]string{1: ", one limit", 3: ", three limits"}[len(rules)]
-		all = append(all, redisContender{"redis_rate" + limits, func(_ *session, client redis.UniversalClient) decider {
+		all = append(all, redisContender{"redis_rate" + limits, func(_ *scope, client redis.UniversalClient) decider {
 			limiter := redis_rate.NewLimiter(client)
 			return inTurn(rules, func(ctx context.Context, key string, r rule) bool {
 				result, err := limiter.Allow(ctx, key, redis_rate.Limit{Rate: r.n, Burst: r.n, Period: r.period})
 				return err == nil && result.Allowed > 0
 			})
-		}}, redisContender{"ulule" + limits, func(_ *session, client redis.UniversalClient) decider {
+		}}, redisContender{"ulule" + limits, func(_ *scope, client redis.UniversalClient) decider {
 			store := must(ululeredis.NewStore(client))
 			return inTurn(rules, func(ctx context.Context, key string, r rule) bool {
 				result, err := store.Get(ctx, key, ulule.Rate{Period: r.period, Limit: int64(r.n)})
@@ -90,7 +90,7 @@ func (servers redisServers) bytesPerAccount(accounts int) float64 {
 	return float64(total) / float64(accounts)
 }
 
-func redisSuite(s *session) {
+func redisSuite(s *scope) {
 	single := redisClient(s)
 	compareOnRedis("Redis", single, redisServers{single})
 
@@ -108,7 +108,7 @@ func compareOnRedis(where string, client redis.UniversalClient, servers redisSer
 			table(title, "limiter", "decisions a second", "planlimit's lead", "p50", "p99", "Redis CPU a decision", "bytes an account")
 			var own float64
 			for i, contender := range redisContenders() {
-				within(func(s *session) {
+				within(func(s *scope) {
 					for _, server := range servers {
 						check(server.FlushAll(context.Background()).Err())
 					}

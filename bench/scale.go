@@ -135,17 +135,17 @@ func (r *rig) keptFull(limit rule) timing {
 	})
 }
 
-func scaleSuite(*session) {
+func scaleSuite(*scope) {
 	for _, store := range []struct {
 		name string
-		rig  func(*session) *rig
+		rig  func(*scope) *rig
 	}{
-		{"memory", func(*session) *rig {
+		{"memory", func(*scope) *rig {
 			return &rig{store: planlimit.NewMemoryStore(), callers: 1, calls: 5_000_000, many: 100_000}
 		}},
-		{"Redis", func(s *session) *rig { return remoteRig(onRedis(s, redisClient(s))) }},
-		{"PostgreSQL", func(s *session) *rig { return remoteRig(onPostgres(s, postgresDB(s))) }},
-		{"SQLite", func(s *session) *rig { return remoteRig(onSQLite(s, sqliteDB(s))) }},
+		{"Redis", func(s *scope) *rig { return remoteRig(onRedis(s, redisClient(s))) }},
+		{"PostgreSQL", func(s *scope) *rig { return remoteRig(onPostgres(s, postgresDB(s))) }},
+		{"SQLite", func(s *scope) *rig { return remoteRig(onSQLite(s, sqliteDB(s))) }},
 	} {
 		started := false
 		for _, sc := range scenarios {
@@ -158,7 +158,7 @@ func scaleSuite(*session) {
 			}
 			cells := []string{sc.name}
 			for _, factor := range []int{1, 10} {
-				within(func(s *session) {
+				within(func(s *scope) {
 					r, n := store.rig(s), sc.size
 					if n == 0 {
 						n = r.many

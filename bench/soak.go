@@ -21,7 +21,7 @@ const soakMinutes = 10
 // soakSuite puts mixed traffic on every store at once, in one process, so a leak
 // in any of them shows in its heap or goroutines. The store behind failover is
 // cut off for five seconds of each minute.
-func soakSuite(s *session) {
+func soakSuite(s *scope) {
 	redis, postgres, sqlite := redisClient(s), postgresDB(s), sqliteDB(s)
 	proxy := testserver.NewProxy(s, testserver.Redis(s).Addr)
 	stores := []planlimit.Store{

@@ -7,11 +7,11 @@ import (
 	"github.com/planlimit/planlimit"
 )
 
-func sqlSuite(*session) {
+func sqlSuite(*scope) {
 	for _, database := range []struct {
 		name  string
-		open  func(*session) *sql.DB
-		store func(*session, *sql.DB) planlimit.Store
+		open  func(*scope) *sql.DB
+		store func(*scope, *sql.DB) planlimit.Store
 		pools []int // sizes to try for the baseline
 	}{
 		{"PostgreSQL", postgresDB, onPostgres, []int{16, 64}},
@@ -20,7 +20,7 @@ func sqlSuite(*session) {
 		for _, l := range loads {
 			if title := database.name + ": " + l.name; wanted(title) {
 				table(title, "limiter", "decisions a second", "planlimit's lead", "p50", "p99")
-				within(func(s *session) {
+				within(func(s *scope) {
 					db := database.open(s)
 					var own float64
 					measure := func(name string, decide decider) {
@@ -30,7 +30,7 @@ func sqlSuite(*session) {
 						}
 						row(name, t.rate(), times(own/t.perSecond()), t.quantile(0.5), t.quantile(0.99))
 					}
-					within(func(s *session) { measure("planlimit, full plan", deciding(database.store(s, db), fullPlan(true))) })
+					within(func(s *scope) { measure("planlimit, full plan", deciding(database.store(s, db), fullPlan(true))) })
 					for _, pool := range database.pools {
 						if !*alone {
 							measure(fmt.Sprintf("one UPSERT, pool of %d", pool), upserting(s, db, pool))
@@ -44,7 +44,7 @@ func sqlSuite(*session) {
 
 // upserting is the usual hand-written monthly quota. It runs in the database that
 // the store has used, so its commits are just as durable.
-func upserting(s *session, db *sql.DB, pool int) decider {
+func upserting(s *scope, db *sql.DB, pool int) decider {
 	db.SetMaxOpenConns(pool)
 	db.SetMaxIdleConns(pool)
 	must(db.Exec(`DROP TABLE IF EXISTS usage`))

@@ -16,35 +16,35 @@ import (
 	"github.com/planlimit/planlimit/sqlstore"
 )
 
-// closing closes c when the session ends.
-func closing[C io.Closer](s *session, c C) C {
+// closing closes c when the scope ends.
+func closing[C io.Closer](s *scope, c C) C {
 	s.Cleanup(func() { check(c.Close()) })
 	return c
 }
 
-func sqliteDB(s *session) *sql.DB {
+func sqliteDB(s *scope) *sql.DB {
 	dir := must(os.MkdirTemp("", "planlimit-"))
 	s.Cleanup(func() { check(os.RemoveAll(dir)) })
 	return closing(s, must(sql.Open("sqlite", filepath.Join(dir, "usage.db"))))
 }
 
-func postgresDB(s *session) *sql.DB {
+func postgresDB(s *scope) *sql.DB {
 	return closing(s, must(sql.Open("pgx", testserver.PostgresURL(testserver.Postgres(s).Addr))))
 }
 
-func redisClient(s *session) *redis.Client {
+func redisClient(s *scope) *redis.Client {
 	return testserver.RedisClient(s, testserver.Redis(s).Addr)
 }
 
-func onRedis(s *session, client redis.UniversalClient) planlimit.Store {
+func onRedis(s *scope, client redis.UniversalClient) planlimit.Store {
 	return closing(s, must(redisstore.New(client)))
 }
 
-func onSQLite(s *session, db *sql.DB) planlimit.Store {
+func onSQLite(s *scope, db *sql.DB) planlimit.Store {
 	return closing(s, must(sqlstore.NewSQLite(context.Background(), db)))
 }
 
-func onPostgres(s *session, db *sql.DB) planlimit.Store {
+func onPostgres(s *scope, db *sql.DB) planlimit.Store {
 	return closing(s, must(sqlstore.NewPostgres(context.Background(), db)))
 }
 

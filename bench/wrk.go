@@ -19,7 +19,7 @@ var (
 )
 
 // wrkSuite loads a real server over loopback. Each connection is an account.
-func wrkSuite(s *session) {
+func wrkSuite(s *scope) {
 	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = io.WriteString(w, `{"hello":"world"}`)

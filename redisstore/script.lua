@@ -1,5 +1,6 @@
 -- The counting rule of internal/count, for a batch of accounts. wire.go writes
--- the arguments and answer.go reads the reply; docs/stores.md describes the stored format.
+-- the arguments and answer.go reads the reply; docs/stores.md describes the
+-- stored format.
 --
 -- Numbers travel as packed doubles, since turning one into text loses digits.
 -- Redis does not roll a failed script back, so each account is checked first
