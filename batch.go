@@ -95,5 +95,5 @@ func (rec *receipt) refuseBatch(w http.ResponseWriter, r *http.Request, why *rea
 	c.onlyRead()
 	c.charge(r.Context())
 	c.reason, c.err, c.wait = why, errors.New("planlimit: "+why.message), 0
-	return rec.amend(w, r, c, false, isQuota)
+	return rec.amend(w, r, c, false)
 }

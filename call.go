@@ -174,12 +174,11 @@ func (c *call) send(ctx context.Context) (admitted bool, err error) {
 	if len(c.limits) == 0 {
 		return true, nil
 	}
-	if c.memory != nil && c.observers == nil {
-		return c.memory.Charge(&c.req, c.monotonic)
-	}
 	began := c.monotonic
 	if c.memory != nil {
-		admitted, err = c.memory.Charge(&c.req, began)
+		if admitted, err = c.memory.Charge(&c.req, began); c.observers == nil {
+			return admitted, err // too quick to be worth timing
+		}
 	} else {
 		ctx, cancel := context.WithTimeout(ctx, c.storeTimeout)
 		defer cancel()

@@ -192,11 +192,8 @@ func (rec *receipt) newCall() *call {
 }
 
 // amend answers c, a second step. Unless it has been recorded, it becomes the
-// request's decision, and if it is a refusal the chosen limits are given back.
-func (rec *receipt) amend(w http.ResponseWriter, r *http.Request, c *call, recorded bool, chosen func(*limit) bool) (served bool) {
-	if c.reason != nil {
-		rec.giveBackLocked(r.Context(), chosen, c)
-	}
+// request's decision.
+func (rec *receipt) amend(w http.ResponseWriter, r *http.Request, c *call, recorded bool) (served bool) {
 	rec.shown.Lock()
 	if rec.storeTime += c.storeTime; !recorded {
 		rec.instead = new(c.decision())

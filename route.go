@@ -124,8 +124,10 @@ func (rec *receipt) enter(w http.ResponseWriter, r *http.Request, rt *route) (se
 	}
 	c := rec.newCall()
 	defer c.release()
-	rec.chargeRest(r.Context(), c, groups, cost)
-	return rec.amend(w, r, c, c.reason == nil, anyLimit)
+	if rec.chargeRest(r.Context(), c, groups, cost); c.reason != nil {
+		rec.giveBackLocked(r.Context(), anyLimit, c)
+	}
+	return rec.amend(w, r, c, c.reason == nil)
 }
 
 // chargeRest charges what the groups and the cost add to the receipt.

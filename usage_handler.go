@@ -120,5 +120,5 @@ func (c *call) concludeOnce(w http.ResponseWriter, r *http.Request, rec *receipt
 	defer c.release()
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	return rec.amend(w, r, c, false, isQuota)
+	return rec.amend(w, r, c, false)
 }
