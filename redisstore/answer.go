@@ -39,7 +39,7 @@ func (c *command) readAnswers(answers []string) {
 		default:
 			// An account that cannot be read cannot settle a doubt either.
 			job.Outcome = remote.NotApplied
-			job.Fail(fmt.Errorf("%w: account %q: %+.300q", ledger.ErrRejected, job.Account, message))
+			job.Err = fmt.Errorf("%w: account %q: %+.300q", ledger.ErrRejected, job.Account, message)
 		}
 	}
 }

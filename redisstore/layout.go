@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"encoding/hex"
 	"fmt"
 	"net/url"
 	"strings"
@@ -50,13 +49,15 @@ func periodsIn(account string, fields map[string]string) ([]ledger.Period, error
 		}
 		counter, _, _ = strings.Cut(counter, string(closedMark))
 		name, digest, perKey := strings.Cut(counter, string(keyMark))
-		id := count.ID{Name: name}
-		key, err := hex.DecodeString(digest)
-		if err != nil || perKey && len(key) != len(id.Key) || len(value) != quotaSize || !remote.Possible(parseQuota(value)) {
+		id, err := remote.ParseID(name, digest)
+		var record count.Record // which is not a possible one
+		if len(value) == quotaSize {
+			record = parseQuota(value)
+		}
+		if err != nil || perKey && digest == "" || !remote.Possible(record) {
 			return nil, fmt.Errorf("account %q has a malformed field %.120q", account, field)
 		}
-		copy(id.Key[:], key)
-		periods = append(periods, parseQuota(value).Period(account, id))
+		periods = append(periods, record.Period(account, id))
 	}
 	return periods, nil
 }

@@ -36,7 +36,7 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 		node, err := b.cluster.MasterForKey(ctx, accountKey(job.Limiter, job.Account))
 		if err != nil {
 			for _, job := range jobs[i:] {
-				job.Fail(err)
+				job.Err = err
 			}
 			finish(jobs[i:])
 			break
@@ -161,7 +161,7 @@ func (c *command) fail(err error) {
 	sends := c.sends.Load()
 	refused := redis.IsOOMError(err) || redis.HasErrorPrefix(err, "MISCONF")
 	for _, job := range c.jobs {
-		job.Fail(err)
+		job.Err = err
 		if sends > 1 || sends == 1 && !refused {
 			job.Outcome = remote.InDoubt
 		}

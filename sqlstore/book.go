@@ -104,9 +104,8 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 			now = clocks.Now(op.Clock)
 			grace = int64((max(0, server.Sub(now)) + remote.SandboxGrace) / time.Second)
 		}
-		count.Check(b, &op.Request, now.UnixNano())
 		switch {
-		case op.Clock == nil && skewed(op, server):
+		case op.Clock == nil && b.skewed(op, server):
 			op.Err = remote.ErrSkew
 		case op.Adjust:
 			count.Adjust(b, &op.Request, now.UnixNano())
@@ -133,15 +132,17 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 	return nil
 }
 
-// skewed reports whether op, which has been checked, would open a period that is
-// well ahead of the server's clock, or charge one that is well behind it.
-func skewed(op *remote.Op, server time.Time) bool {
+// skewed reports whether op would open a period that is well ahead of the
+// server's clock, or charge one that is well behind it.
+func (b *book) skewed(op *remote.Op, server time.Time) bool {
 	earliest, latest := server.Add(-ledger.MaxSkew).Unix(), server.Add(ledger.MaxSkew).Unix()
 	for i := range op.Charges {
-		c, n := &op.Charges[i], &op.Counts[i]
+		c := &op.Charges[i]
 		if c.Rolling() || c.Amount <= 0 {
 			continue
 		}
+		var n ledger.Count
+		b.Open(&op.Request, c, false).Check(c, op.Now, &n)
 		if op.Adjust && c.Start > latest || !op.Adjust && (n.Start > latest && n.Used+n.Peak == 0 || n.End <= earliest) {
 			return true
 		}

@@ -84,7 +84,7 @@ func (b *backend) runApart(ctx context.Context, jobs []*remote.Job, finish func(
 func failed(jobs []*remote.Job, err error) []*remote.Job {
 	for _, job := range jobs {
 		if err != nil {
-			job.Fail(err)
+			job.Err = err
 		}
 	}
 	return jobs

@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"encoding/base64"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"strconv"
@@ -16,7 +15,7 @@ import (
 
 // The state of a row is its counters, with semicolons between them and spaces
 // between their fields. The planlimit_usage view reads it too. It is not JSON,
-// since parsing that took a third of a decision's time.
+// which is slow to parse both here and in the database.
 //
 //	q name digest start end keep used overage peak overage_from
 //	r name digest entries
@@ -46,16 +45,14 @@ func (r *row) load(stored string) error {
 	return nil
 }
 
-func (r *row) loadCounter(rest string) (err error) {
+func (r *row) loadCounter(rest string) error {
 	next := func() (field string) {
 		field, rest, _ = strings.Cut(rest, " ")
 		return field
 	}
-	kind, id, digest := next(), count.ID{Name: next()}, next()
-	if digest != "" && len(digest) != hex.EncodedLen(len(id.Key)) {
-		return errors.New("the key's digest has the wrong length")
-	}
-	if _, err := hex.Decode(id.Key[:], []byte(digest)); err != nil {
+	kind, name, digest := next(), next(), next()
+	id, err := remote.ParseID(name, digest)
+	if err != nil {
 		return err
 	}
 	switch kind {

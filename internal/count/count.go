@@ -55,11 +55,7 @@ type counter struct {
 	quota *Quota
 }
 
-// Check fills in r.Counts as they stand, and charges nothing.
-func Check(b Book, r *ledger.Request, now int64) {
-	check(b, r, now, make([]counter, len(r.Charges)))
-}
-
+// check fills in r.Counts as they stand, and reports whether every charge fits.
 func check(b Book, r *ledger.Request, now int64, found []counter) (admitted bool) {
 	admitted = true
 	for i := range r.Charges {

@@ -55,7 +55,7 @@ type Job struct {
 	Receipt          Receipt
 
 	Outcome Outcome // on entry to Run: InDoubt or NotApplied
-	Err     error
+	Err     error   // of the latest attempt; by itself it settles no doubt
 
 	withdrawn atomic.Bool
 	account   *account
@@ -90,10 +90,6 @@ func (j *Job) Withdrawn() bool { return j.withdrawn.Load() }
 
 // Withdraw makes [Job.Withdrawn] true.
 func (j *Job) Withdraw() { j.withdrawn.Store(true) }
-
-// Fail records an attempt that certainly changed nothing. It settles no doubt
-// left by an earlier one.
-func (j *Job) Fail(err error) { j.Err = err }
 
 // An Op is one request. A backend fills in its Counts and Admitted, or Err.
 type Op struct {

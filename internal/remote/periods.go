@@ -1,6 +1,8 @@
 package remote
 
 import (
+	"encoding/hex"
+	"errors"
 	"iter"
 	"math"
 
@@ -23,6 +25,17 @@ func Periods(q ledger.Query, wrap func(error) error, read func(page func([]ledge
 			yield(ledger.Period{}, wrap(err))
 		}
 	}
+}
+
+// ParseID returns the ID of a stored counter. Its key's digest is hexadecimal, or
+// empty for the account's own.
+func ParseID(name, digest string) (count.ID, error) {
+	id := count.ID{Name: name}
+	if digest != "" && len(digest) != hex.EncodedLen(len(id.Key)) {
+		return id, errors.New("the key's digest has the wrong length")
+	}
+	_, err := hex.Decode(id.Key[:], []byte(digest))
+	return id, err
 }
 
 // Possible reports whether counting could have produced r. A record that fails

@@ -199,7 +199,7 @@ func TestAdjustmentOfUnknownFateIsNotRepeated(t *testing.T) {
 func TestLostAdjustmentIsLogged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
-		s := New(eachJob(time.Second, func(job *Job) { job.Fail(ledger.ErrRejected) }),
+		s := New(eachJob(time.Second, func(job *Job) { job.Err = ledger.ErrRejected }),
 			Config{Lanes: 1, Patience: time.Hour, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		require.ErrorIs(t, s.Adjust(within(t, 0), request("acme", -7)), ledger.ErrPending)
 		require.NoError(t, s.Close())
@@ -213,7 +213,7 @@ func TestRetriesBackOffAndEndWithClose(t *testing.T) {
 		var attempts atomic.Int64
 		s := start(t, eachJob(0, func(job *Job) {
 			attempts.Add(1)
-			job.Fail(errDown)
+			job.Err = errDown
 		}))
 		adjusted := make(chan error)
 		go func() { adjusted <- s.Adjust(t.Context(), request("acme", 1)) }()
