@@ -89,9 +89,10 @@ func (rec *receipt) refuseBatch(w http.ResponseWriter, r *http.Request, why *rea
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	rec.giveBackLocked(r.Context(), isQuota, nil)
-	c := rec.newCall()
+	c := rec.limiter.newCall()
 	defer c.release()
-	c.addLimits(rec.groups, 0)
+	c.resume(rec)
+	c.useLimits(rec.groups, 0)
 	c.onlyRead()
 	c.charge(r.Context())
 	c.reason, c.err, c.wait = why, errors.New("planlimit: "+why.message), 0

@@ -77,7 +77,7 @@ func (c *call) decision() (d Decision) {
 		d.MaxBatch = c.maxBatch()
 	}
 	if c.counted {
-		d.Cost, d.Warning, d.Usage = c.cost, c.warning(), c.usage()
+		d.Cost, d.Warning, d.Usage = c.cost, c.warning, c.usage()
 		for i := range c.limits {
 			d.Overage = max(d.Overage, c.req.Counts[i].NewOverage)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/planlimit/planlimit/internal/memory"
 	"github.com/planlimit/planlimit/internal/sampled"
+	"github.com/planlimit/planlimit/ledger"
 )
 
 // A Limiter decides requests by their callers' plans. It is safe for concurrent
@@ -21,9 +22,9 @@ type Limiter struct {
 	calendar calendar
 	log      *sampled.Logger
 
-	table     atomic.Pointer[table]
-	hasRoutes atomic.Bool
-	idleCalls sync.Pool
+	table      atomic.Pointer[table]
+	hasRoutes  atomic.Bool
+	workspaces sync.Pool
 
 	setUp       sync.Mutex      // orders SetPlans and Route
 	routeGroups map[string]bool // the groups that routes name
@@ -51,6 +52,7 @@ func New(store Store, plans Plans, identify Identify, opts ...Option) (*Limiter,
 	if c.replacedClock != nil {
 		l.clock.replaced = c.replacedClock
 	}
+	l.workspaces.New = func() any { return &workspace{room: new(room), req: ledger.Request{Limiter: l.name, Clock: l.clock.replaced}} }
 	if err := l.SetPlans(plans); err != nil {
 		return nil, err
 	}

@@ -20,47 +20,55 @@ func Middleware(store Store, plans Plans, identify Identify, opts ...Option) fun
 // writes a refusal. Every pass through it charges, so mount it once. No method
 // or header gets a request past it, so CORS middleware goes outside.
 func (l *Limiter) Handler(next http.Handler) http.Handler {
+	limited := &gate{l, &plainRoute, next}
+	if l.skip == nil {
+		return limited
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if l.skip != nil && l.skip(r) {
+		if l.skip(r) {
 			next.ServeHTTP(w, r)
 		} else {
-			l.serve(w, r, next, &plainRoute)
+			limited.ServeHTTP(w, r)
 		}
 	})
 }
 
-func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
-	c := l.newCall()
-	if c.identifyCaller(r) {
-		c.decide(r.Context(), rt.groups, rt.costOf(r))
+// A gate makes a request's first decision, and lets it on to next if it is served.
+type gate struct {
+	*Limiter
+	route *route
+	next  http.Handler
+}
+
+func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := g.newCall()
+	var err error
+	if c.caller, err = g.identify(r); err != nil {
+		c.failIdentify(r.Context(), err)
+	} else {
+		c.decide(r.Context(), g.route.groups, g.route.costOf(r))
 	}
-	if c.served() && (l.receipts || l.hasRoutes.Load()) {
-		c.serveWithReceipt(w, r, next)
+	if (g.receipts || g.hasRoutes.Load()) && c.served() {
+		c.serveWithReceipt(w, r, g.next)
 	} else if c.conclude(w, r) {
-		next.ServeHTTP(w, r)
+		g.next.ServeHTTP(w, r)
 	}
 }
 
-func (c *call) identifyCaller(r *http.Request) bool {
-	caller, err := c.identify(r)
-	if err == nil {
-		c.caller = caller
-		return true
-	}
+// failIdentify refuses a call for which the identify function gave err.
+func (c *call) failIdentify(ctx context.Context, err error) {
 	c.unidentified = true
-	if ctx := r.Context(); ctx.Err() != nil && errors.Is(err, ctx.Err()) && !c.shadow {
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) && !c.shadow {
 		c.hangUp(ctx)
 	} else {
 		c.fail(err)
 	}
-	return false
 }
 
 // conclude reports the decision and answers it, and releases c.
 func (c *call) conclude(w http.ResponseWriter, r *http.Request) (served bool) {
 	if c.observers != nil {
-		d := c.decision()
-		c.observe(r.Context(), &d)
+		c.report(r.Context())
 	}
 	served = c.respond(w, r)
 	c.release()

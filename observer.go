@@ -41,11 +41,16 @@ func (l *Limiter) observe(ctx context.Context, d *Decision) {
 	}
 }
 
+func (c *call) report(ctx context.Context) { c.observe(ctx, new(c.decision())) }
+
 // announce sends the events of charges that the store has just applied.
 func (c *call) announce(ctx context.Context) {
-	if c.observers == nil {
-		return
+	if c.observers != nil {
+		c.emitCrossings(ctx)
 	}
+}
+
+func (c *call) emitCrossings(ctx context.Context) {
 	for i, l := range c.limits {
 		included, n := c.req.Charges[i].Max, &c.req.Counts[i]
 		if l.kind == rolling {

@@ -183,12 +183,10 @@ func (rec *receipt) wouldRefuse() bool {
 	return rec.instead != nil
 }
 
-// newCall starts another call for the receipt's request.
-func (rec *receipt) newCall() *call {
-	c := rec.limiter.newCall()
+// resume makes c another call for the request of rec.
+func (c *call) resume(rec *receipt) {
 	c.caller, c.plan = rec.caller, rec.plan
 	c.start()
-	return c
 }
 
 // amend answers c, a second step. Unless it has been recorded, it becomes the

@@ -4,8 +4,6 @@ import (
 	"net/http"
 	"strconv"
 	"time"
-
-	"github.com/planlimit/planlimit/internal/count"
 )
 
 // Headers is a set of header families, for [WithHeaders].
@@ -68,37 +66,27 @@ func (c *call) setLimitHeaders(h http.Header) {
 func (c *call) setXHeaders(h http.Header) {
 	if i := c.decisive; i >= 0 {
 		charge := &c.req.Charges[i]
-		h[headerLimit] = c.value(c.amountText(i, ceiling(charge)))
-		h[headerRemaining] = c.value(c.decimal(remaining(charge, &c.req.Counts[i])))
-		h[headerReset] = c.value(c.unixText(ceilSeconds(time.Duration(c.resetAt(i)))))
+		limit, left := c.amountText(i, ceiling(charge)), c.decimal(remaining(charge, &c.req.Counts[i]))
+		reset := c.unixText(ceilSeconds(time.Duration(c.resetAt(i))))
+		v := c.values(3)
+		v[0], v[1], v[2] = limit, left, reset
+		h[headerLimit], h[headerRemaining], h[headerReset] = v[0:1:1], v[1:2:2], v[2:3:3]
 	}
-
-	// Of several finite quotas of a kind, the one with the least left is shown.
-	var shown [monthly + 1]struct {
-		found bool
-		i     int
-		left  int64
+	if c.day.i >= 0 {
+		h[headerLimitDay], h[headerRemainingDay] = c.quotaValues(c.day)
 	}
-	warning := false
-	for i, l := range c.limits {
-		if charge, n := &c.req.Charges[i], &c.req.Counts[i]; l.kind != rolling && charge.Max != Unlimited {
-			if s, left := &shown[l.kind], count.Room(charge.Max, n.Used, n.Overage); !s.found || left < s.left {
-				s.found, s.i, s.left = true, i, left
-			}
-			warning = warning || c.warns(charge.Max, n.Used-n.Overage)
-		}
+	if c.month.i >= 0 {
+		h[headerLimitMonth], h[headerRemainingMonth] = c.quotaValues(c.month)
 	}
-	if s := &shown[daily]; s.found {
-		h[headerLimitDay] = c.value(c.amountText(s.i, c.req.Charges[s.i].Max))
-		h[headerRemainingDay] = c.value(c.decimal(s.left))
-	}
-	if s := &shown[monthly]; s.found {
-		h[headerLimitMonth] = c.value(c.amountText(s.i, c.req.Charges[s.i].Max))
-		h[headerRemainingMonth] = c.value(c.decimal(s.left))
-	}
-	if warning {
+	if c.warning {
 		h[headerWarning] = c.value("true")
 	}
+}
+
+func (c *call) quotaValues(quota pick) (limit, left []string) {
+	v := c.values(2)
+	v[0], v[1] = c.amountText(quota.i, c.req.Charges[quota.i].Max), c.decimal(quota.left)
+	return v[0:1:1], v[1:2:2]
 }
 
 // amountText formats n, which is usually the amount of limit i.

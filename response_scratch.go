@@ -11,8 +11,8 @@ import (
 // allocating them singly costs more than the decision does. It hands out each
 // part of a block once, so a response owns its values as usual.
 type scratch struct {
-	values *[127]string // with the allocator's header, 2 KiB
-	unused int          // of values
+	block  *[127]string // with the allocator's header, 2 KiB
+	unused int          // of block
 	texts  strings.Builder
 	buffer []byte // for whatever is being formatted
 
@@ -20,41 +20,52 @@ type scratch struct {
 	lastUnixText string
 }
 
-// value returns []string{s}.
-func (s *scratch) value(text string) []string {
-	if s.unused == 0 {
-		s.values, s.unused = new([127]string), len(s.values)
+// values returns make([]string, n).
+func (s *scratch) values(n int) []string {
+	if s.unused < n {
+		s.block, s.unused = new([127]string), len(s.block)
 	}
-	s.unused--
-	i := s.unused
-	s.values[i] = text
-	return s.values[i : i+1 : i+1]
+	s.unused -= n
+	return s.block[s.unused:][:n:n]
+}
+
+// value returns []string{text}.
+func (s *scratch) value(text string) []string {
+	v := s.values(1)
+	v[0] = text
+	return v
 }
 
 // text returns string(b).
 func (s *scratch) text(b []byte) string {
-	if s.texts.Cap()-s.texts.Len() < len(b) {
-		s.texts.Reset()
-		s.texts.Grow(1024)
-	}
-	start := s.texts.Len()
+	start := s.reserve(len(b))
 	s.texts.Write(b)
 	return s.texts.String()[start:]
 }
 
+// reserve makes room for n bytes of text, and returns where they will start.
+func (s *scratch) reserve(n int) int {
+	if s.texts.Cap()-s.texts.Len() < n {
+		s.texts.Reset()
+		s.texts.Grow(1024)
+	}
+	return s.texts.Len()
+}
+
 // decimal returns strconv.FormatInt(n, 10).
 func (s *scratch) decimal(n int64) string {
-	if n < 100 || n >= 1e16 {
+	if n < 100 {
 		return strconv.FormatInt(n, 10) // which has the small ones ready
 	}
-	var digits [16]byte
-	first, word := 8, eightDigits(uint64(n)%1e8)
-	binary.LittleEndian.PutUint64(digits[8:], word|zeros)
 	if n >= 1e8 {
-		first, word = 0, eightDigits(uint64(n)/1e8)
-		binary.LittleEndian.PutUint64(digits[:], word|zeros)
+		var digits [20]byte
+		return s.text(strconv.AppendInt(digits[:0], n, 10))
 	}
-	return s.text(digits[first+bits.TrailingZeros64(word)/8:])
+	var digits [8]byte
+	start, word := s.reserve(len(digits)), eightDigits(uint64(n))
+	binary.LittleEndian.PutUint64(digits[:], word|zeros)
+	s.texts.Write(digits[:])
+	return s.texts.String()[start+bits.TrailingZeros64(word)/8:]
 }
 
 const zeros = '0' * 0x0101010101010101

@@ -97,9 +97,10 @@ func (l *Limiter) Route(opts ...RouteOption) func(http.Handler) http.Handler {
 		if rt.records != nil {
 			next = l.checkBatch(next, rt)
 		}
+		first := &gate{l, rt, next}
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if rec := l.receiptIn(r.Context()); rec == nil {
-				l.serve(w, r, next, rt)
+				first.ServeHTTP(w, r)
 			} else if rec.enter(w, r, rt) {
 				next.ServeHTTP(w, r)
 			}
@@ -122,8 +123,9 @@ func (rec *receipt) enter(w http.ResponseWriter, r *http.Request, rt *route) (se
 	if len(rec.groups) > 0 {
 		groups = slices.Concat(rec.groups, groups)
 	}
-	c := rec.newCall()
+	c := rec.limiter.newCall()
 	defer c.release()
+	c.resume(rec)
 	if rec.chargeRest(r.Context(), c, groups, cost); c.reason != nil {
 		rec.giveBackLocked(r.Context(), anyLimit, c)
 	}
@@ -142,7 +144,7 @@ func (rec *receipt) chargeRest(ctx context.Context, c *call, groups []string, co
 			return
 		}
 	}
-	c.addLimits(groups, cost)
+	c.useLimits(groups, cost)
 	for i, l := range c.limits {
 		// A request that has timed out and been refunded may hold more than its cost.
 		already, _ := held(rec.holds, l)

@@ -68,8 +68,9 @@ func anyLimit(*limit) bool     { return true }
 // reprice adjusts the chosen limits until each holds amount. If show is not nil,
 // its counts are brought up to date.
 func (rec *receipt) reprice(ctx context.Context, amount int64, chosen func(*limit) bool, show *call) error {
-	c := rec.newCall()
+	c := rec.limiter.newCall()
 	defer c.release()
+	c.resume(rec)
 	if err := rec.addChanges(c, amount, chosen); err != nil {
 		return err
 	}
@@ -121,5 +122,10 @@ func (c *call) takeCounts(adjusted *call) {
 				n.Used, n.Overage = after.Used, after.Overage
 			}
 		}
+	}
+	if c.counted {
+		blamed := c.decisive
+		c.summarize()
+		c.decisive = blamed
 	}
 }

@@ -87,9 +87,12 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // c holds the reason.
 func (h *usageHandler) answer(c *call, r *http.Request) (none usagepage.Document) {
 	ctx := r.Context()
-	if !c.identifyCaller(r) {
+	caller, err := c.identify(r)
+	if err != nil {
+		c.failIdentify(ctx, err)
 		return none
 	}
+	c.caller = caller
 	if err := c.open(); err != nil {
 		c.fail(err)
 		return none

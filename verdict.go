@@ -22,17 +22,6 @@ func remaining(c *ledger.Charge, n *ledger.Count) int64 {
 	return count.Room(c.Max, n.Used, n.Overage) + max(0, c.MaxOverage-n.Overage)
 }
 
-// beyondPlan returns the index of a limit that could not admit the call even
-// with nothing used, or -1.
-func (c *call) beyondPlan() int {
-	for i, l := range c.limits {
-		if most := ceiling(&c.req.Charges[i]); most == 0 || most < l.amount(c.cost) {
-			return i
-		}
-	}
-	return -1
-}
-
 // resetAt returns when limit i next gives calls back or, if it refused, when
 // the call would fit, in Unix nanoseconds.
 func (c *call) resetAt(i int) int64 {
@@ -43,21 +32,55 @@ func (c *call) resetAt(i int) int64 {
 	return n.End * int64(time.Second)
 }
 
-// tightest returns the index of the limit that is nearest to refusing: the one
-// with the fewest remaining, then the latest reset. It is -1 if none can refuse.
-func (c *call) tightest() int {
-	best, fewest := -1, Unlimited
+// A summary picks out the counts that a response shows. Each index is -1 if there
+// is no such limit.
+type summary struct {
+	// decisive is the limit that refused, or else the one that is nearest to
+	// refusing: that with the fewest remaining, then the latest reset.
+	decisive int
+
+	day, month pick // of the finite quotas, those with the least left
+	warning    bool // a quota has reached the warning threshold
+}
+
+type pick struct {
+	i    int
+	left int64
+}
+
+func (p *pick) consider(i int, left int64) {
+	if left < p.left {
+		p.i, p.left = i, left
+	}
+}
+
+func (c *call) summarize() {
+	none := pick{-1, Unlimited}
+	tightest := none
+	c.day, c.month, c.warning = none, none, false
 	charges := c.req.Charges
-	counts := c.req.Counts[:len(charges)]
+	counts, limits := c.req.Counts[:len(charges)], c.limits[:len(charges)]
 	for i := range charges {
-		if ceiling(&charges[i]) == Unlimited {
+		charge, n := &charges[i], &counts[i]
+		if charge.Max == Unlimited {
 			continue
 		}
-		if left := remaining(&charges[i], &counts[i]); left < fewest || left == fewest && c.resetAt(i) > c.resetAt(best) {
-			best, fewest = i, left
+		if kind := limits[i].kind; kind != rolling {
+			shown := &c.month
+			if kind == daily {
+				shown = &c.day
+			}
+			shown.consider(i, count.Room(charge.Max, n.Used, n.Overage))
+			c.warning = c.warning || c.warns(charge.Max, n.Used-n.Overage)
+		}
+		if charge.MaxOverage == Unlimited {
+			continue
+		}
+		if left := remaining(charge, n); left < tightest.left || left == tightest.left && c.resetAt(i) > c.resetAt(tightest.i) {
+			tightest = pick{i, left}
 		}
 	}
-	return best
+	c.decisive = tightest.i
 }
 
 func (c *call) decisiveLimit() *limit {
@@ -83,16 +106,6 @@ func (c *call) refuse(ctx context.Context) {
 	}
 	c.counted, c.decisive, c.reason = true, worst, limitReasons[c.limits[worst].kind]
 	c.wait = max(1, time.Duration(c.resetAt(worst)-c.now))
-}
-
-// warning reports whether any quota has reached the warning threshold.
-func (c *call) warning() bool {
-	for i, l := range c.limits {
-		if n := &c.req.Counts[i]; l.kind != rolling && c.warns(c.req.Charges[i].Max, n.Used-n.Overage) {
-			return true
-		}
-	}
-	return false
 }
 
 // warns reports whether used reaches the threshold of a quota. One that

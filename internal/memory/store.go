@@ -41,14 +41,17 @@ func New(maxAccounts int) *Store {
 	return &Store{seed: maphash.MakeSeed(), maxAccounts: int64(maxAccounts)}
 }
 
-var epoch = time.Now()
+var (
+	epoch     = time.Now()
+	epochUnix = epoch.UnixNano()
+)
 
 // Monotonic returns nanoseconds on the store's clock, which starts at Unix time
 // and never steps. It costs half of what [time.Now] does.
-func Monotonic() int64 { return epoch.UnixNano() + int64(time.Since(epoch)) }
+func Monotonic() int64 { return epochUnix + int64(time.Since(epoch)) }
 
 // MonotonicAt converts a reading of [time.Now] to the store's clock.
-func MonotonicAt(t time.Time) int64 { return epoch.UnixNano() + int64(t.Sub(epoch)) }
+func MonotonicAt(t time.Time) int64 { return epochUnix + int64(t.Sub(epoch)) }
 
 func (s *Store) locate(account string) (*shard, uint32) {
 	hash := maphash.String(s.seed, account)
