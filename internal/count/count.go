@@ -25,16 +25,34 @@ func IDOf(r *ledger.Request, c *ledger.Charge) ID { return ID{c.Name, r.KeyOf(c)
 // Charge applies all of r's charges or none, and fills in r.Counts. now is the
 // store's clock in nanoseconds.
 func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
+	charges := r.Charges
+	counts := r.Counts[:len(charges)]
 	var usual [4]counter
 	found := usual[:]
-	if len(r.Charges) > len(usual) {
-		found = make([]counter, len(r.Charges))
+	if len(charges) > len(usual) {
+		found = make([]counter, len(charges))
 	}
-	if !check(b, r, now, found) {
+	found = found[:len(charges)]
+
+	admitted = true
+	for i := range charges {
+		c, n := &charges[i], &counts[i]
+		if c.Rolling() {
+			log := b.Log(r, c, false)
+			if log.check(c, now, n); n.Used > 0 { // a book may give an empty log to another charge
+				found[i].log = log
+			}
+		} else if q := b.Open(r, c, false); q.Check(c, r.Now, n) {
+			found[i].quota = q
+		}
+		admitted = admitted && !n.Refused
+	}
+	if !admitted {
 		return false
 	}
-	for i := range r.Charges {
-		switch c, n, f := &r.Charges[i], &r.Counts[i], found[i]; {
+
+	for i := range charges {
+		switch c, n, f := &charges[i], &counts[i], &found[i]; {
 		case c.Amount == 0:
 		case f.log != nil:
 			f.log.add(c, now, n)
@@ -53,24 +71,6 @@ func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
 type counter struct {
 	log   *Log
 	quota *Quota
-}
-
-// check fills in r.Counts as they stand, and reports whether every charge fits.
-func check(b Book, r *ledger.Request, now int64, found []counter) (admitted bool) {
-	admitted = true
-	for i := range r.Charges {
-		c, n := &r.Charges[i], &r.Counts[i]
-		if c.Rolling() {
-			log := b.Log(r, c, false)
-			if log.check(c, now, n); n.Used > 0 { // a book may give an empty log to another charge
-				found[i].log = log
-			}
-		} else if q := b.Open(r, c, false); q.Check(c, r.Now, n) {
-			found[i].quota = q
-		}
-		admitted = admitted && !n.Refused
-	}
-	return admitted
 }
 
 // Adjust applies r's charges whether or not they fit, and fills in r.Counts.

@@ -77,6 +77,13 @@ func (a *account) setID(id string) {
 	}
 }
 
+func (a *account) setClock(clock ledger.Clock) {
+	if s := *a.shape; s.clock != clock {
+		s.clock = clock
+		a.shape = s.intern()
+	}
+}
+
 func (a *account) name() string {
 	if a.idLen == 0 {
 		return a.more.id
@@ -116,11 +123,13 @@ func (a *account) addCounter(id count.ID) *counter {
 
 // Log implements [count.Book].
 func (a *account) Log(r *ledger.Request, c *ledger.Charge, create bool) *count.Log {
-	key := r.KeyOf(c)
-	if !a.log.Empty() && a.shape.log == c.Name && a.logKey == key {
+	if !a.log.Empty() && a.logKey == r.KeyOf(c) && a.shape.log == c.Name {
 		return &a.log
 	}
-	id := count.ID{Name: c.Name, Key: key}
+	return a.otherLog(count.IDOf(r, c), create)
+}
+
+func (a *account) otherLog(id count.ID, create bool) *count.Log {
 	if found := a.findCounter(id); found != nil {
 		return &found.log
 	}
@@ -129,18 +138,18 @@ func (a *account) Log(r *ledger.Request, c *ledger.Charge, create bool) *count.L
 		return nil
 	case !a.log.Empty():
 		return &a.addCounter(id).log
-	case a.shape.log != c.Name:
+	case a.shape.log != id.Name:
 		s := *a.shape
-		s.log = c.Name
+		s.log = id.Name
 		a.shape = s.intern()
 	}
-	a.logKey = key
+	a.logKey = id.Key
 	return &a.log
 }
 
 // inline returns the index in a.quotas of the quota that c is for, or -1.
 func (a *account) inline(r *ledger.Request, c *ledger.Charge) int {
-	if r.KeyOf(c) == (ledger.Key{}) {
+	if !c.PerKey || r.Key == (ledger.Key{}) {
 		for i := range a.quotas {
 			if a.shape.quotas[i] == c.Name && !a.vacant(i) {
 				return i
@@ -159,7 +168,10 @@ func (a *account) Open(r *ledger.Request, c *ledger.Charge, create bool) *count.
 	if i := a.inline(r, c); i >= 0 {
 		return &a.quotas[i]
 	}
-	id := count.IDOf(r, c)
+	return a.otherQuota(count.IDOf(r, c), create)
+}
+
+func (a *account) otherQuota(id count.ID, create bool) *count.Quota {
 	if found := a.findCounter(id); found != nil {
 		return &found.open
 	}
@@ -168,9 +180,9 @@ func (a *account) Open(r *ledger.Request, c *ledger.Charge, create bool) *count.
 	}
 	for i := range a.quotas {
 		if a.vacant(i) && id.Key == (ledger.Key{}) {
-			if a.shape.quotas[i] != c.Name {
+			if a.shape.quotas[i] != id.Name {
 				s := *a.shape
-				s.quotas[i] = c.Name
+				s.quotas[i] = id.Name
 				a.shape = s.intern()
 			}
 			return &a.quotas[i]

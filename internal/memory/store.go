@@ -71,7 +71,9 @@ func (sh *shard) now(clock ledger.Clock, monotonic int64) int64 {
 
 // Charge is the method of planlimit.Store, given a fresh reading of [Monotonic].
 func (s *Store) Charge(r *ledger.Request, monotonic int64) (bool, error) {
-	s.sweepIfDue(r, monotonic)
+	if s.sweepIsDue(r) {
+		s.sweep(r, monotonic)
+	}
 	admitted, stored := s.apply(r, monotonic, false)
 	if !stored {
 		s.sweep(r, monotonic)
@@ -94,10 +96,7 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted
 	found := sh.find(hash, r.Limiter, r.Account)
 	isNew := found == nil
 	if isNew {
-		if sh.shape == nil || sh.shape.limiter != r.Limiter {
-			sh.shape = shape{limiter: r.Limiter, known: &s.shapes}.intern()
-		}
-		found = &slot{account: &account{shape: sh.shape}}
+		found = &slot{account: s.newAccount(sh, r.Limiter)}
 	}
 	a := found.account
 	if now := sh.now(r.Clock, monotonic); adjust {
@@ -106,10 +105,8 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted
 		return false, true
 	}
 	found.rehint()
-	if a.shape.clock != r.Clock && r.Writes() {
-		reclocked := *a.shape
-		reclocked.clock = r.Clock
-		a.shape = reclocked.intern()
+	if (a.shape.clock != nil || r.Clock != nil) && r.Writes() {
+		a.setClock(r.Clock)
 	}
 	if isNew && !a.empty() {
 		if s.accounts.Add(1) > s.maxAccounts && !adjust {
@@ -121,6 +118,13 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted
 		sh.shape = a.shape
 	}
 	return admitted, true
+}
+
+func (s *Store) newAccount(sh *shard, limiter string) *account {
+	if sh.shape == nil || sh.shape.limiter != limiter {
+		sh.shape = shape{limiter: limiter, known: &s.shapes}.intern()
+	}
+	return &account{shape: sh.shape}
 }
 
 // Periods is the method of planlimit.Store. It locks for one account at a time.

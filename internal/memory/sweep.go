@@ -37,11 +37,9 @@ func (s *Store) sweeperFor(r *ledger.Request) *sweeper {
 	return &s.sweepers[1]
 }
 
-func (s *Store) sweepIfDue(r *ledger.Request, monotonic int64) {
+func (s *Store) sweepIsDue(r *ledger.Request) bool {
 	w := s.sweeperFor(r)
-	if r.Now >= w.restUntil.Load() || r.Now < w.restFrom.Load() || s.accounts.Load() > w.restBelow.Load() {
-		s.sweep(r, monotonic)
-	}
+	return r.Now >= w.restUntil.Load() || r.Now < w.restFrom.Load() || s.accounts.Load() > w.restBelow.Load()
 }
 
 // sweep takes one step, over the accounts that are on r's clock.
