@@ -9,7 +9,13 @@ import (
 	"github.com/planlimit/planlimit/ledger"
 )
 
-// An answer is what is left to read of the script's numbers for one account.
+// What the script gives in place of a number of admitted calls.
+const (
+	skewed = -1
+	failed = -2
+)
+
+// An answer is what is left to read of some of the script's numbers.
 type answer struct {
 	rest  string
 	short bool // more has been read than there was
@@ -25,41 +31,90 @@ func (a *answer) next() int64 {
 	return n
 }
 
-// readAnswers sets the outcome of each job from the script's answer.
-func (c *command) readAnswers(answers []string) {
-	for i, job := range c.jobs {
-		a := answer{rest: answers[i]}
-		_, seq := a.next(), a.next()
-		message := a.rest
-		switch readable := seq >= 0 && !a.short; {
-		case readable && a.rest == "":
+// section takes a count and then that many numbers.
+func (a *answer) section() answer {
+	n := a.next()
+	if a.short || n < 0 || n > int64(len(a.rest)/8) {
+		*a = answer{short: true}
+		return *a
+	}
+	section := answer{rest: a.rest[:8*n]}
+	a.rest = a.rest[8*n:]
+	return section
+}
+
+// readReply sets the outcome of each job, and reports whether the script found
+// the eviction policy safe.
+func (c *command) readReply(reply string) (safe bool) {
+	a := answer{rest: reply}
+	_, _, safe = a.next(), a.next(), a.next() == 1
+	list := a.section()
+	messages := a.rest
+	sections := make([]answer, 0, len(c.jobs))
+	for list.rest != "" {
+		sections = append(sections, list.section())
+	}
+	if list.short {
+		c.reject("the script's reply is malformed")
+		return false
+	}
+	for _, job := range c.jobs {
+		switch {
+		case job.Place >= len(sections) || sections[job.Place].rest == "":
 			job.Outcome = remote.NotApplied
-		case readable && a.readCounts(job.Ops):
+		case readSections(job.Ops, sections[job.Place:], messages):
 			job.Outcome = remote.Applied
 		default:
-			// An account that cannot be read cannot settle a doubt either.
-			job.Outcome = remote.NotApplied
-			job.Err = fmt.Errorf("%w: account %q: %+.300q", ledger.ErrRejected, job.Account, message)
+			job.Outcome, job.Err = remote.NotApplied, rejection(job.Account, "the script's reply is malformed")
 		}
+	}
+	return safe
+}
+
+// reject ends c's jobs, and any doubt about them, with an error.
+func (c *command) reject(message string) {
+	for _, job := range c.jobs {
+		job.Outcome, job.Err = remote.NotApplied, rejection(job.Account, message)
 	}
 }
 
-// readCounts fills in ops, and reports whether the answer is well formed.
-func (a *answer) readCounts(ops []*remote.Op) bool {
-	for len(ops) > 0 {
-		calls, admitted := ops[:identical(ops)], int(a.next())
-		ops = ops[len(calls):]
-		for i, op := range calls {
-			if op.Admitted = i < admitted; admitted < 0 {
-				op.Err = remote.ErrSkew
-			}
+func rejection(account, message string) error {
+	return fmt.Errorf("%w: account %q: %+.300q", ledger.ErrRejected, account, message)
+}
+
+// readSections fills in ops, and reports whether their sections are well formed.
+func readSections(ops []*remote.Op, sections []answer, messages string) bool {
+	for i := 0; len(ops) > 0; i++ {
+		calls := ops[:identical(ops)]
+		if i == len(sections) || !sections[i].readCalls(calls, messages) {
+			return false
 		}
-		for i := 0; i < len(calls[0].Charges) && admitted >= 0; i++ {
-			if calls[0].Charges[i].Rolling() {
-				a.replayLog(calls, admitted, i)
-			} else {
-				a.replayQuota(calls, admitted, i)
-			}
+		ops = ops[len(calls):]
+	}
+	return true
+}
+
+func (a *answer) readCalls(calls []*remote.Op, messages string) bool {
+	var err error
+	admitted := int(a.next())
+	switch admitted {
+	case skewed:
+		err = remote.ErrSkew
+	case failed:
+		from, to := a.next(), a.next()
+		if from < 1 || to < from-1 || to > int64(len(messages)) {
+			return false
+		}
+		err = rejection(calls[0].Account, messages[from-1:to])
+	}
+	for i, op := range calls {
+		op.Admitted, op.Err = i < admitted, err
+	}
+	for i := 0; i < len(calls[0].Charges) && err == nil; i++ {
+		if calls[0].Charges[i].Rolling() {
+			a.replayLog(calls, admitted, i)
+		} else {
+			a.replayQuota(calls, admitted, i)
 		}
 	}
 	return a.rest == "" && !a.short

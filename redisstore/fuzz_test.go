@@ -10,15 +10,19 @@ import (
 	"github.com/planlimit/planlimit/ledger"
 )
 
-var someQuota = string(appendNumber(nil, 4e9, 100, 200, 50, 7, 2, 0, 6))
-
 func FuzzHash(f *testing.F) {
-	f.Add("acme", version, "qmonth", someQuota)
-	f.Add("}{é %", version, "qday/000102030405060708090a0b0c0d0e0f@200", someQuota)
-	f.Add("a", version, "qmonth", string(appendNumber(nil, 0, 200, 100, 0, -1, ledger.Unlimited, 0, 0)))
-	f.Add("a", version, "qday/0g", "short")
+	numbers := func(ns ...int64) string { return string(appendNumber(nil, ns...)) }
+	period := func(start, end, used int64) string { return numbers(start, end) + "\x32\x00\x00\x00" + numbers(used) }
+	expiry, some, none := numbers(4e9), period(100, 200, 7), string(make([]byte, 28))
+	f.Add("acme", version, "q", expiry+some+some)
+	f.Add("acme", version, "q", expiry+none+some+numbers(0, 0, 0, 2, 0, 6))
+	f.Add("acme", version, "q", expiry+none+none)
+	f.Add("acme", version, "qyear", expiry+some+some)
+	f.Add("}{é %", version, "qyear/000102030405060708090a0b0c0d0e0f@200", expiry+some+none)
+	f.Add("a", version, "q", expiry+period(200, 100, ledger.Unlimited)+none)
+	f.Add("a", version, "q/0g", "short")
 	f.Add("a", version, "rsecond#3", "")
-	f.Add("a", "2", "qmonth", someQuota)
+	f.Add("a", "2", "q", expiry+some+some)
 	f.Fuzz(func(t *testing.T, account, stored, field, value string) {
 		back, err := accountOf(accountKey("api", account))
 		require.NoError(t, err)
@@ -29,7 +33,7 @@ func FuzzHash(f *testing.F) {
 			return
 		}
 		require.Equal(t, version, stored)
-		require.Equal(t, field != "" && field[0] == quotaField, len(periods) == 1, "a quota is listed or is an error")
+		require.Equal(t, field != "" && field[0] == quotaField, len(periods) > 0, "a quota is listed or is an error")
 		for _, p := range periods {
 			require.Less(t, p.Start, p.End)
 			require.True(t, 0 <= p.Overage && p.Overage <= p.Used && p.Used <= ledger.MaxCount, "%+v", p)
@@ -39,14 +43,17 @@ func FuzzHash(f *testing.F) {
 
 func FuzzAnswer(f *testing.F) {
 	numbers := func(ns ...int64) string { return string(appendNumber(nil, ns...)) }
-	head, log := numbers(500, 7), numbers(3, 1000, -1, 5e15)
-	for _, answer := range []string{
-		head + numbers(2) + log + numbers(4), head + numbers(0) + log + numbers(-1, 100, 200, 9, 4, 5, 6),
-		head + numbers(-1), head + numbers(1) + "short", head, numbers(0, -1) + "malformed", "",
+	counted := func(s string) string { return numbers(int64(len(s)/8)) + s }
+	head, log := numbers(500, 7, 1), numbers(3, 1000, -1, 5e15)
+	for _, section := range []string{
+		numbers(2) + log + numbers(4), numbers(0) + log + numbers(-1, 100, 200, 9, 4, 5, 6),
+		numbers(skewed), numbers(failed, 1, 9), numbers(failed, 5, 99), numbers(1) + "short", "",
 	} {
-		f.Add(answer, uint8(2))
+		f.Add(head+counted(counted(section))+"malformed", uint8(2))
 	}
-	f.Fuzz(func(t *testing.T, answer string, calls uint8) {
+	f.Add(head+counted(""), uint8(0))
+	f.Add("", uint8(0))
+	f.Fuzz(func(t *testing.T, reply string, calls uint8) {
 		job := &remote.Job{Outcome: remote.InDoubt}
 		for range 1 + calls%4 {
 			job.Ops = append(job.Ops, &remote.Op{Request: ledger.Request{
@@ -54,19 +61,22 @@ func FuzzAnswer(f *testing.F) {
 				Charges: []ledger.Charge{{Amount: 1, Max: 5, Window: time.Second}, {Amount: 1, Max: 5, MaxOverage: 9, Start: 100, End: 200}},
 			}})
 		}
-		c := &command{modes: modes{jobs: []*remote.Job{job}}}
-		c.readAnswers([]string{answer})
+		c := &command{skips: skips{jobs: []*remote.Job{job}}}
+		c.readReply(reply)
 
+		const listLength, sectionLength = 3, 4
 		switch {
-		case job.Outcome == remote.Applied:
-			require.NoError(t, job.Err)
-			require.Contains(t, []int{3 * 8, 8 * 8, 14 * 8}, len(answer))
-		case len(answer) == len(head) && number(answer, 1) >= 0:
-			require.Equal(t, remote.NotApplied, job.Outcome)
-			require.NoError(t, job.Err)
-		default:
+		case job.Err != nil:
 			require.Equal(t, remote.NotApplied, job.Outcome)
 			require.ErrorIs(t, job.Err, ledger.ErrRejected)
+		case job.Outcome == remote.NotApplied:
+			require.True(t, number(reply, listLength) == 0 || number(reply, sectionLength) == 0, "only an empty answer is sent again")
+		case job.Ops[0].Err != nil:
+			require.ErrorIs(t, job.Ops[0].Err, ledger.ErrRejected)
+			require.False(t, job.Ops[0].Admitted)
+		default:
+			require.Equal(t, remote.Applied, job.Outcome)
+			require.Contains(t, []int64{6, 12}, number(reply, sectionLength))
 		}
 	})
 }

@@ -13,8 +13,10 @@ import (
 // An account is one hash. With a single key, a script never meets half an
 // account while Cluster moves its slot.
 const (
-	keyPrefix = "planlimit:"
+	keyPrefix   = "planlimit:"
+	receiptsKey = keyPrefix + "{receipts}"
 
+	// Format 1 leaves this field out, and a later one has to set it.
 	versionField = "v"
 	version      = "1"
 
@@ -24,7 +26,13 @@ const (
 	logField   = 'r'
 	keyMark    = '/'
 	closedMark = '@'
+
+	receiptField = 'w' // and then a slot
 )
+
+// These quotas share fields without a name, since most plans
+// have both and each field costs the server a tenth of a decision.
+var pairedNames = [...]string{"day", "month"}
 
 // accountKey escapes the account, so that braces in it cannot end the hash tag.
 func accountKey(limiter, account string) string {
@@ -38,8 +46,8 @@ func accountOf(key string) (string, error) {
 
 // periodsIn returns the periods in an account's hash.
 func periodsIn(account string, fields map[string]string) ([]ledger.Period, error) {
-	if len(fields) > 0 && fields[versionField] != version {
-		return nil, fmt.Errorf("account %q is stored in format %.16q, and this release reads format %s", account, fields[versionField], version)
+	if stored, ok := fields[versionField]; ok && stored != version {
+		return nil, fmt.Errorf("account %q is stored in format %.16q, and this release reads format %s", account, stored, version)
 	}
 	var periods []ledger.Period
 	for field, value := range fields {
@@ -49,24 +57,43 @@ func periodsIn(account string, fields map[string]string) ([]ledger.Period, error
 		}
 		counter, _, _ = strings.Cut(counter, string(closedMark))
 		name, digest, perKey := strings.Cut(counter, string(keyMark))
-		id, err := remote.ParseID(name, digest)
-		var record count.Record // which is not a possible one
-		if len(value) == quotaSize {
-			record = parseQuota(value)
+		names := []string{name}
+		if name == "" {
+			names = pairedNames[:]
 		}
-		if err != nil || perKey && digest == "" || !remote.Possible(record) {
+		id, err := remote.ParseID(name, digest)
+		records, sound := parseRow(value)
+		sound = sound && err == nil && perKey == (digest != "")
+		for i, record := range records {
+			if sound && record != (count.Record{}) {
+				if sound = i < len(names) && remote.Possible(record); sound {
+					id.Name = names[i]
+					periods = append(periods, record.Period(account, id))
+				}
+			}
+		}
+		if !sound {
 			return nil, fmt.Errorf("account %q has a malformed field %.120q", account, field)
 		}
-		periods = append(periods, record.Period(account, id))
 	}
 	return periods, nil
 }
 
-const quotaSize = 64
-
-func parseQuota(s string) count.Record {
-	return count.Record{
-		Start: number(s, 1), End: number(s, 2), Keep: number(s, 3), Used: number(s, 4),
-		Overage: number(s, 5), Peak: number(s, 6), OverageFrom: number(s, 7),
+// parseRow returns the two periods in the value of a quota's field. One that is
+// absent is zero.
+func parseRow(row string) (records [2]count.Record, ok bool) {
+	const expirySize, periodSize, marksSize = 8, 28, 24
+	const plainSize = expirySize + 2*periodSize
+	if len(row) != plainSize && len(row) != plainSize+2*marksSize {
+		return records, false
 	}
+	for i := range records {
+		period, r := row[expirySize+i*periodSize:], &records[i]
+		r.Start, r.End, r.Keep, r.Used = number(period, 0), number(period, 1), int64(le.Uint32([]byte(period[16:20]))), number(period[20:], 0)
+		if len(row) > plainSize {
+			marks := row[plainSize+i*marksSize:]
+			r.Overage, r.Peak, r.OverageFrom = number(marks, 0), number(marks, 1), number(marks, 2)
+		}
+	}
+	return records, records != [2]count.Record{}
 }

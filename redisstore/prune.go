@@ -45,7 +45,7 @@ func (b *backend) pruneNode(ctx context.Context, addr string, node redis.Cmdable
 	}
 	for deadline := time.Now().Add(time.Second); pages > 0 && !finished && time.Now().Before(deadline); {
 		var keys []string
-		if keys, cursor, err = node.Scan(ctx, cursor, keyPrefix+"*:{*", prunePage).Result(); err != nil {
+		if keys, cursor, err = node.Scan(ctx, cursor, keyPrefix+"*{*", prunePage).Result(); err != nil {
 			return false, err
 		}
 		emptied, err := b.pruneAccounts(ctx, keys)

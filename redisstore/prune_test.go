@@ -30,7 +30,7 @@ func pruneAll(t *testing.T, store *redisstore.Store) {
 func age(t *testing.T, client *redis.Client, key, prefix string) {
 	t.Helper()
 	for field, value := range client.HGetAll(t.Context(), key).Val() {
-		if strings.HasPrefix(field, prefix) && field != "v" && !strings.Contains(field, "#") {
+		if strings.HasPrefix(field, prefix) && !strings.Contains(field, "#") {
 			require.NoError(t, client.HSet(t.Context(), key, field, doubles(1)+value[8:]).Err())
 		}
 	}
@@ -50,8 +50,7 @@ func TestPrunesIdleKeysByItself(t *testing.T) {
 	time.Sleep(1100 * time.Millisecond)
 	open(t, client) // whose first pass comes a second from now
 
-	const versionQuotaAndReceipt = 3
-	remotetest.Await(t, "pruning", func() bool { return client.HLen(t.Context(), keyOf(s, "acme")).Val() == versionQuotaAndReceipt })
+	remotetest.Await(t, "only the quota to be left", func() bool { return client.HLen(t.Context(), keyOf(s, "acme")).Val() == 1 })
 	assert.Equal(t, 600, s.Used("acme"))
 }
 
@@ -80,7 +79,7 @@ func TestPrunesOnlyWhatHasExpired(t *testing.T) {
 	remotetest.WriteSample(t, store)
 	key := client.Keys(t.Context(), "planlimit:api:*").Val()[0]
 	const future, foreign = "planlimit:api2:{future}", "planlimit:api2:{foreign}"
-	require.NoError(t, client.HSet(t.Context(), future, "v", "2", "qmonth", doubles(1)).Err())
+	require.NoError(t, client.HSet(t.Context(), future, "v", "2", "q", doubles(1)).Err())
 	require.NoError(t, client.Set(t.Context(), foreign, "text", 0).Err())
 
 	whole := client.HGetAll(t.Context(), key).Val()
@@ -91,7 +90,7 @@ func TestPrunesOnlyWhatHasExpired(t *testing.T) {
 	assert.EqualValues(t, 2, client.HLen(t.Context(), future).Val())
 	assert.Equal(t, "text", client.Get(t.Context(), foreign).Val())
 
-	for _, prefix := range []string{"w", "rhour", "qmonth@"} {
+	for _, prefix := range []string{"rhour", "q@"} {
 		age(t, client, key, prefix)
 		pruneAll(t, store)
 		for field := range whole {
@@ -101,4 +100,10 @@ func TestPrunesOnlyWhatHasExpired(t *testing.T) {
 		}
 		assert.Equal(t, whole, client.HGetAll(t.Context(), key).Val(), prefix)
 	}
+
+	const receipts = "planlimit:{receipts}"
+	require.EqualValues(t, 1, client.HLen(t.Context(), receipts).Val(), "commands that follow each other share a slot")
+	age(t, client, receipts, "w")
+	pruneAll(t, store)
+	assert.Zero(t, client.Exists(t.Context(), receipts).Val())
 }

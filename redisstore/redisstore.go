@@ -10,7 +10,6 @@ package redisstore
 
 import (
 	"context"
-	"crypto/rand"
 	_ "embed" // for the script
 	"errors"
 	"fmt"
@@ -59,10 +58,11 @@ func WithLogger(logger *slog.Logger) Option {
 type backend struct {
 	client        redis.UniversalClient
 	cluster       cluster // nil for a single primary
-	receiptField  string
+	ownSlot       string  // of this store's receipts on Cluster
 	allowEviction bool
 	logger        *slog.Logger
 
+	receipts      remote.Receipts
 	policyChecked sync.Map     // by node: the time.Time at which its policy was last safe
 	jobs          atomic.Int64 // since the last pruning
 }
@@ -81,7 +81,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	case *redis.Ring:
 		return nil, errors.New("redisstore: a Ring moves accounts when a shard is down, and so forgets their usage: use Cluster")
 	}
-	b := &backend{client: client, receiptField: "w" + rand.Text()[:14]}
+	b := &backend{client: client, ownSlot: remote.NewSlot()}
 	b.cluster, _ = client.(cluster)
 	for _, opt := range opts {
 		opt(b)

@@ -2,8 +2,8 @@ package redisstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,12 +25,11 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
 	defer cancel()
 	if b.cluster == nil {
-		b.send(ctx, "", jobs, []*command{b.newCommand("", jobs)}, finish)
+		b.send(ctx, "", jobs, finish)
 		return
 	}
 
-	// A script may touch one slot only, so each account gets its own. Nodes are
-	// asked side by side, so that one that is down holds up no other.
+	// Nodes are asked side by side, so that one that is down holds up no other.
 	byNode := map[string][]*remote.Job{}
 	for i, job := range jobs {
 		node, err := b.cluster.MasterForKey(ctx, accountKey(job.Limiter, job.Account))
@@ -46,21 +45,48 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 	}
 	var sending sync.WaitGroup
 	for node, jobs := range byNode {
-		sending.Go(func() {
-			commands := make([]*command, len(jobs))
-			for i := range jobs {
-				commands[i] = b.newCommand(node, jobs[i:i+1])
-			}
-			b.send(ctx, node, jobs, commands, finish)
-		})
+		sending.Go(func() { b.send(ctx, node, jobs, finish) })
 	}
 	sending.Wait()
 }
 
-// send runs the commands for one node, which between them hold jobs. go-redis
-// ignores deadlines on the socket by default, so a timer finishes the jobs if it
-// takes too long.
-func (b *backend) send(ctx context.Context, node string, jobs []*remote.Job, commands []*command, finish func([]*remote.Job)) {
+// commands returns those that take jobs to a node. On Cluster a script may touch
+// one hash slot only, so there each account gets its own.
+func (b *backend) commands(node string, jobs []*remote.Job) (commands []*command) {
+	fresh, inDoubt := remote.Sort(jobs)
+	for _, jobs := range inDoubt {
+		commands = append(commands, b.newInquiry(jobs))
+	}
+	size := len(jobs)
+	if b.cluster != nil {
+		size = 1
+	}
+	for jobs := range slices.Chunk(fresh, size) {
+		commands = append(commands, b.newCommand(node, jobs))
+	}
+	return commands
+}
+
+// receiptKey returns the hash with the receipt of job's command. On Cluster that
+// has to be the account's, where one slot will do, as it has one job at a time.
+func (b *backend) receiptKey(job *remote.Job) string {
+	if b.cluster != nil {
+		return accountKey(job.Limiter, job.Account)
+	}
+	return receiptsKey
+}
+
+func (b *backend) nextReceipt() remote.Receipt {
+	if b.cluster != nil {
+		return b.receipts.In(b.ownSlot)
+	}
+	return b.receipts.Next()
+}
+
+// send runs jobs on one node. go-redis ignores deadlines on the socket by default,
+// so a timer finishes them if it takes too long.
+func (b *backend) send(ctx context.Context, node string, jobs []*remote.Job, finish func([]*remote.Job)) {
+	commands := b.commands(node, jobs)
 	watchdog := time.AfterFunc(giveUpAfter, func() {
 		for _, c := range commands {
 			c.fail(errSilent)
@@ -74,18 +100,17 @@ func (b *backend) send(ctx context.Context, node string, jobs []*remote.Job, com
 		return
 	}
 	for i, c := range commands {
-		answers, err := replies[i].StringSlice()
-		if err == nil && len(answers) != 1+len(c.jobs) {
-			err = errors.New("the script's reply has the wrong length")
-		}
+		reply, err := replies[i].Text()
 		if err != nil {
 			c.fail(err)
 			continue
 		}
-		if c.checksPolicy && answers[0] == "" {
+		if safe := c.readReply(reply); safe && !c.inquires {
 			b.policyChecked.Store(node, time.Now())
 		}
-		c.readAnswers(answers[1:])
+		if b.cluster == nil && !c.inquires {
+			b.receipts.Reuse(c.receipt)
+		}
 	}
 	finish(jobs)
 }
@@ -119,42 +144,37 @@ func (b *backend) needsPolicyCheck(node string) bool {
 	return !b.allowEviction && (!ok || time.Since(checked.(time.Time)) > time.Second)
 }
 
-// modes is the script's first argument, which says what to do with each job.
+// skips is the script's first argument, which says what jobs to leave out.
 // go-redis asks for it as it writes to the socket, and again each time it repeats
 // the command. That is the last moment at which a job can be withdrawn, and the
 // only way to know whether it was ever sent.
-type modes struct {
-	jobs    []*remote.Job
-	inDoubt []bool
-	sends   atomic.Int32
+type skips struct {
+	jobs     []*remote.Job
+	inquires bool // after another command, and applies nothing itself
+	sends    atomic.Int32
 }
 
-func (m *modes) MarshalBinary() ([]byte, error) {
-	repeated := m.sends.Add(1) > 1
-	b := make([]byte, len(m.jobs))
-	for i, job := range m.jobs {
-		switch withdrawn := job.Withdrawn(); {
-		case withdrawn && (repeated || m.inDoubt[i]):
-			b[i] = 'r' // resolve
-		case withdrawn:
-			b[i] = 's' // skip
-		case repeated:
-			b[i] = 'b' // apply, and leave a receipt even for a refusal, in case the first copy is still on its way
-		default:
-			b[i] = 'a' // apply
-		}
+func (s *skips) MarshalBinary() ([]byte, error) {
+	repeated := s.sends.Add(1) > 1
+	b := appendBool(make([]byte, 0, 1+len(s.jobs)), repeated || s.inquires) // an earlier copy may be on its way
+	for _, job := range s.jobs {
+		b = appendBool(b, job.Withdrawn())
 	}
 	return b, nil
 }
 
 // String is for hooks that log commands.
-func (*modes) String() string { return "modes" }
+func (*skips) String() string { return "skips" }
 
 // fail records an attempt that brought no answers. An error from the server does
 // not prove that the script never ran: it may be a proxy's, or come from the
 // handshake of a connection that go-redis opened after losing the reply. Only a
 // refusal to write, in answer to the only copy, does.
 func (c *command) fail(err error) {
+	if redis.HasErrorPrefix(err, "WRONGTYPE") {
+		c.reject(err.Error()) // there can be no receipt
+		return
+	}
 	for _, job := range c.jobs {
 		job.Withdraw()
 	}

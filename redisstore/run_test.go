@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
@@ -18,25 +19,25 @@ func (c *setClock) Now() time.Time { return c.now }
 
 // Only a job that is put together by hand is sure to be folded.
 func TestFoldedCallsMatchTheGoRuleAtEachLengthOfLog(t *testing.T) {
-	b := &backend{client: testserver.RedisClient(t, testserver.Redis(t).Addr), receiptField: "wtest"}
-	reference, clock, seq := memory.New(100), &setClock{time.Unix(1_800_000_000, 0)}, uint64(0)
+	b := &backend{client: testserver.RedisClient(t, testserver.Redis(t).Addr)}
+	reference, clock := memory.New(100), &setClock{time.Unix(1_800_000_000, 0)}
 	for length := int64(30); length < 52; length++ {
-		account := "log of " + string(rune('A'+length-30))
+		account := "log of " + strconv.FormatInt(length, 10)
 		send := func(amount int64, calls int) {
 			request := func() ledger.Request {
 				return ledger.Request{
 					Account: account, Now: clock.now.Unix(), Clock: clock, Counts: make([]ledger.Count, 1),
-					Charges: []ledger.Charge{{Name: "minute", Amount: amount, Max: length + 19, Window: time.Minute}},
+					Charges: []ledger.Charge{{Name: "hour", Amount: amount, Max: length + 19, Window: time.Hour}},
 				}
 			}
-			seq++
-			job := &remote.Job{Account: account, Seq: seq}
+			job := &remote.Job{Account: account}
 			for range calls {
 				job.Ops = append(job.Ops, &remote.Op{Request: request(), Adjust: amount < 0})
 			}
 			b.Run(t.Context(), []*remote.Job{job}, func([]*remote.Job) {})
 			require.NoError(t, job.Err)
 			for _, op := range job.Ops {
+				require.NoError(t, op.Err)
 				want := request()
 				if amount < 0 {
 					reference.Adjust(&want)

@@ -3,8 +3,9 @@
 -- stored format.
 --
 -- Numbers travel as packed doubles, since turning one into text loses digits.
--- Redis does not roll a failed script back, so each account is checked first
--- and written last.
+-- Redis does not roll a failed script back, so each request is checked first
+-- and written last. Strings are the dearest thing here, by their number and
+-- by their length.
 
 local call, pack, read = redis.call, struct.pack, struct.unpack
 local byte, sub, concat, unpack, pcall = string.byte, string.sub, table.concat, unpack, pcall
@@ -12,24 +13,24 @@ local byte, sub, concat, unpack, pcall = string.byte, string.sub, table.concat, 
 local VERSION = '1'
 local MAX_COUNT, MAX_SKEW, EXACT_BELOW = 2 ^ 53, 300, 100
 
--- Every value but the version and the chunks starts with the second at which it may be pruned.
-local QUOTA, QUOTA_SIZE = '<dddddddd', 64 -- then start, end, keep, used, overage, peak, overage_from
-local PERIOD = '<ddddddd'                 -- the same without the expiry
-local LOG, LOG_SIZE = '<ddI4I4H', 26      -- then total, first chunk, next chunk, front; then entries
-local ENTRY, ENTRY_SIZE = '<dd', 16       -- expiry in microseconds, amount
-local LOG_AND_BODY, LOG_AND_ENTRY = '<ddI4I4Hc0', '<ddI4I4Hc0dd'
-local CHUNK = 16                          -- entries
-local MAX_CHUNKS = 4096                   -- far more than a log can need
-local MAX_ARGS = 4000                     -- of one command; unpack fails at 8,000
+-- A row, a log and a receipt each start with the second at which they may be pruned.
+-- A row has two periods, each its start, end, keep and used, or else zeros. Then,
+-- once either needs them, it has the marks of each: overage, peak, overage_from.
+local ROW, ROW_SIZE = '<dddI4dddI4d', 64
+local MARKED_ROW, MARKED_ROW_SIZE = '<dddI4dddI4ddddddd', 112
+local LOG, LOG_SIZE = '<ddI4I4H', 26 -- then total, first chunk, next chunk, front; then words
+local WORD, CHUNK = 8, 16 -- bytes in a word, and words in a chunk
+local MAX_CHUNKS = 4096 -- far more than a log can need
+local MAX_ARGS = 4000 -- of one command; unpack fails at 8,000
 
 local time = call('TIME')
 local server_second = tonumber(time[1])
 local server_micro = server_second * 1e6 + time[2]
 
 if ARGV[1] == 'prune' then
-  -- One page of one account, from the cursor ARGV[2]. Returns the next cursor.
+  -- One page of one hash, from the cursor ARGV[2]. Returns the next cursor.
   local function stale(key, field, value)
-    if #value < 8 then return false end
+    if #value < WORD then return false end
     local log, chunk = string.match(field, '^(r.*)#(%d+)$')
     if not log then return read('<d', value) <= server_second end
     local head = call('HGET', key, log)
@@ -38,42 +39,31 @@ if ARGV[1] == 'prune' then
     return expires <= server_second or tonumber(chunk) < first or tonumber(chunk) >= after
   end
   local function prune(key)
-    if call('HGET', key, 'v') ~= VERSION then return '0' end
+    if (call('HGET', key, 'v') or VERSION) ~= VERSION then return '0' end
     local page = call('HSCAN', key, ARGV[2], 'COUNT', 128)
     for i = 1, #page[2], 2 do
       if stale(key, page[2][i], page[2][i + 1]) then call('HDEL', key, page[2][i]) end
     end
-    if call('HLEN', key) > 1 then return page[1] end
-    call('DEL', key)
-    return 'emptied'
+    return call('EXISTS', key) == 1 and page[1] or 'emptied'
   end
   local ok, cursor = pcall(prune, KEYS[1]) -- what cannot be read is left alone
   return ok and cursor or '0'
 end
 
--- The account in hand, and what is to be written to it and deleted from it.
--- Only if revisits is set can a field be written twice.
-local key, writes, written, spent, revisits = nil, {}, 0, nil, false
-
-local function unwritten(field)
-  for i = 1, written, 2 do
-    if writes[i] == field then return i + 1 end
-  end
-end
+-- The account and key in hand, and what is to be written to the account and
+-- deleted from it. Of two writes to a field, the later holds.
+local key, suffix, writes, written, spent = nil, nil, {}, 0, nil
 
 local function get(field)
-  local i = unwritten(field)
-  return i and writes[i] or call('HGET', key, field)
+  for i = written - 1, 1, -2 do
+    if writes[i] == field then return writes[i + 1] end
+  end
+  return call('HGET', key, field)
 end
 
 local function put(field, value)
-  for i = 1, revisits and written or 0, 2 do
-    if writes[i] == field then
-      writes[i + 1] = value
-      return
-    end
-  end
-  writes[written + 1], writes[written + 2], written = field, value, written + 2
+  local n = written + 2
+  writes[n - 1], writes[n], written = field, value, n
 end
 
 local function call_for_all(command, args, n)
@@ -82,376 +72,409 @@ local function call_for_all(command, args, n)
   end
 end
 
--- A rolling limit is a log of entries. So that a decision never handles more
--- than three chunks of it, the middle of a long log is in fields of its own: the
--- order is the first c.front entries of c.body, the chunks, the rest of c.body.
+-- The reply is a list of numbers: its expiry as a receipt, the command's number,
+-- whether the eviction policy was found safe, how many numbers follow, and a
+-- section for each run of calls. After the list come the messages of failures.
+--
+-- A section is its length, the number of calls admitted and a report on each
+-- charge. That of a run which failed has FAILED and where its message starts
+-- and ends, and that of one which was skipped has only its length.
+local reply, replied = { 0, 0, 0, 0 }, 4
+local SKEWED, FAILED = -1, -2
+
+-- A rolling limit is a log of entries. An entry is a word with its expiry in
+-- microseconds and, if its amount is above 1, a negative word with the rest.
+--
+-- So that a decision never handles more than three chunks of it, the middle of a
+-- long log is in fields of its own: the order is as many of its words as front
+-- says, the chunks from first up to after, and the rest of its words.
 
 local function chunk(c, i)
   return get(c.field .. '#' .. i) or error('a part of ' .. c.name .. ' is missing', 0)
 end
 
-local function whole_log(c)
-  local parts = { sub(c.body, 1, c.front * ENTRY_SIZE) }
-  for i = c.first, c.after - 1 do parts[#parts + 1] = chunk(c, i) end
-  parts[#parts + 1] = sub(c.body, c.front * ENTRY_SIZE + 1)
-  return concat(parts)
+-- Returns a stored log's total, first, after and front.
+local function read_head(c, log)
+  if #log >= LOG_SIZE and (#log - LOG_SIZE) % WORD == 0 then
+    local _, total, first, after, front = read(LOG, log)
+    if after - first <= MAX_CHUNKS then return total, first, after, front end
+  end
+  error('malformed ' .. c.name, 0)
 end
 
--- Saves the log, with a last entry of amount after c.body if amount is given.
-local function save_log(c, request, amount)
-  local body, first, front, after = c.body, c.first, c.front, c.after
-  for i = c.stored_first, first - 1 do
+-- Passes the entries of a stored log to visit until that returns true, and
+-- returns the expiry of the last one passed.
+local function each_entry(c, log, visit)
+  local _, first, after, front = read_head(c, log)
+  local split, expiry, amount = LOG_SIZE + front * WORD, nil, nil
+  for i = first - 1, after do
+    local words = i < first and sub(log, LOG_SIZE + 1, split) or i < after and chunk(c, i) or sub(log, split + 1)
+    for at = 1, #words, WORD do
+      local word = read('<d', words, at)
+      if word < 0 then
+        amount = amount - word
+      elseif expiry and visit(expiry, amount) then
+        return expiry
+      else
+        expiry, amount = word, 1
+      end
+    end
+  end
+  if expiry then visit(expiry, amount) end
+  return expiry
+end
+
+-- Saves and returns a log that ends with an entry of amount, after words.
+local function save_log(c, request, used, stored_first, first, after, front, words, newest, amount)
+  for i = stored_first, first - 1 do
     spent = spent or {}
     spent[#spent + 1] = c.field .. '#' .. i
   end
-  while #body > (front + 2 * CHUNK) * ENTRY_SIZE do
+  while #words > (front + 2 * CHUNK) * WORD do
     if first == after then front = CHUNK end
-    local from, to = front * ENTRY_SIZE, (front + CHUNK) * ENTRY_SIZE
-    put(c.field .. '#' .. after, sub(body, from + 1, to))
-    body, after = sub(body, 1, from) .. sub(body, to + 1), after + 1
-    c.body, c.front, c.after = body, front, after
+    local from, to = front * WORD, (front + CHUNK) * WORD
+    put(c.field .. '#' .. after, sub(words, from + 1, to))
+    words, after = sub(words, 1, from) .. sub(words, to + 1), after + 1
   end
-  c.stored_first = first
-  local newest = c.newest
-  put(c.field, pack(amount and LOG_AND_ENTRY or LOG_AND_BODY,
-    newest / 1e6 + 1 + request.shift, c.used, first, after, front, body, newest, amount))
+  local log = pack(amount == 1 and '<ddI4I4Hc0d' or amount > 1 and '<ddI4I4Hc0dd' or '<ddI4I4Hc0',
+    newest / 1e6 + 1 + request.shift, used, first, after, front, words, newest, 1 - amount)
+  put(c.field, log)
+  return log
 end
 
--- Rebuilds the log from what change makes of each entry, and saves it.
-local function rewrite_log(c, request, change)
-  local whole, entries, last = whole_log(c), {}, 0
-  c.used, c.oldest, c.newest = 0, nil, 0
-  for at = 1, #whole, ENTRY_SIZE do
-    local expiry, amount = change(read(ENTRY, whole, at))
-    if amount > 0 then
-      c.used, c.oldest = c.used + amount, c.oldest or expiry
-      local merges = #entries > 0 and expiry == c.newest
-      c.newest, last = expiry, merges and last + amount or amount
-      entries[merges and #entries or #entries + 1] = pack(ENTRY, expiry, last)
+-- Saves and returns a log without what has expired, and with nothing that lasts
+-- beyond a window from now. It takes owed from what expires at or after from.
+local function rewrite_log(c, request, log, owed, from)
+  local now, entries, used, newest, last = request.clock, {}, 0, 0, 0
+  each_entry(c, log, function(expiry, amount)
+    if expiry <= now then return end
+    expiry = math.min(expiry, now + c.window)
+    local taken = expiry >= from and math.min(owed, amount) or 0
+    owed, amount = owed - taken, amount - taken
+    if amount == 0 then return end
+    if expiry > newest and last > 0 then entries[#entries + 1], last = pack(last > 1 and '<dd' or '<d', newest, 1 - last), 0 end
+    used, newest, last = used + amount, expiry, last + amount
+  end)
+  local _, first, after = read_head(c, log)
+  return save_log(c, request, used, first, after, after, 0, concat(entries), newest, last)
+end
+
+-- Returns the time until amount will have expired, or else until all will.
+local function wait_for(c, log, amount, now)
+  return each_entry(c, log, function(expiry, freed)
+    if expiry > now then amount = amount - freed end
+    return amount <= 0
+  end) - now
+end
+
+-- This and charge_quota decide a number of identical calls at once, of which fit
+-- have passed the charges before c. They check on the way down to the last charge,
+-- write on the way back, and return how many are admitted. values holds the
+-- stored fields.
+--
+-- The report on a log is what is used, the time until the oldest entry expires,
+-- the wait of a call that does not fit or else -1, and the expiry of an addition.
+local function charge_log(c, request, values, calls, fit)
+  local log, now, amount, following = values[c.slot], request.clock, c.amount, c.following
+  local expiry, used, stored_first, after, front, newest, last = now + c.window, 0, 0, 0, 0, 0, 1
+  if log then
+    used, stored_first, after, front = read_head(c, log)
+    local before, word = read('<dd', log, #log - 2 * WORD + 1)
+    if word < 0 then newest, last = before, 1 - word else newest = word end
+    if used > 0 and newest > expiry then -- the clock has stepped back
+      values[c.slot] = rewrite_log(c, request, log, 0, 0)
+      return charge_log(c, request, values, calls, fit)
     end
   end
-  c.body, c.front, c.first, revisits = concat(entries), 0, c.after, true
-  save_log(c, request)
-end
 
-local function open_log(c, request, value)
-  local now, used, first, after, front, body, oldest, newest, _ = request.clock, 0, 0, 0, 0, '', nil, 0, nil
-  if value then
-    if #value < LOG_SIZE or (#value - LOG_SIZE) % ENTRY_SIZE ~= 0 then error('malformed ' .. c.name, 0) end
-    _, used, first, after, front = read(LOG, value)
-    if after - first > MAX_CHUNKS then error('malformed ' .. c.name, 0) end
-    if used > 0 then newest = read('<d', value, #value - ENTRY_SIZE + 1) end
-  end
-  c.stored_first = first
+  -- What is live starts at words[at], with oldest.
+  local words, at, first, oldest = log, LOG_SIZE + 1, stored_first, expiry
   if used == 0 or newest <= now then
-    used, first, front = 0, after, 0
+    words, used, first = '', 0, after
   else
-    local at = LOG_SIZE + 1
     while true do
       if front == 0 and first < after then
-        value, at, first, front = chunk(c, first) .. sub(value, at), 1, first + 1, CHUNK
+        words, at, first, front = chunk(c, first) .. sub(words, at), 1, first + 1, CHUNK
       end
-      local amount
-      oldest, amount = read(ENTRY, value, at)
+      oldest = read('<d', words, at)
       if oldest > now then break end
-      used, at, front = used - amount, at + ENTRY_SIZE, front - 1
+      used, at, front = used + (oldest < 0 and oldest or -1), at + WORD, front - 1
     end
-    body = sub(value, at)
-    if first == after then front = 0 end
   end
-  c.used, c.first, c.after, c.front, c.body, c.oldest, c.newest = used, first, after, front, body, oldest, newest
 
-  local latest = now + c.window
-  if used > 0 and newest > latest then -- the clock has stepped back
-    rewrite_log(c, request, function(expiry, amount) return math.min(expiry, latest), amount end)
+  local report, room = replied, c.max - used
+  if amount > 0 and amount * fit > room then fit = room > 0 and math.floor(room / amount) or 0 end
+  replied = report + 4
+  if following then fit = following:charge(request, values, calls, fit) end
+
+  local added = amount * fit < MAX_COUNT - used and amount * fit or MAX_COUNT - used
+  if added > 0 then
+    local merges = used > 0 and (newest == expiry or used >= EXACT_BELOW and expiry - newest <= expiry % c.grain)
+    words = sub(words, at, merges and (last > 1 and -2 * WORD or -WORD) - 1 or -1)
+    if words == '' then oldest = expiry end
+    used, room = used + added, room - added
+    log = save_log(c, request, used, stored_first, first, after, first < after and front or 0,
+      words, expiry, merges and last + added or added)
   end
+
+  local wait = -1
+  if fit < calls and amount > 0 and amount > room then
+    wait = used == 0 and 0 or amount - room == 1 and oldest - now or wait_for(c, log, amount - room, now)
+  end
+  reply[report + 1], reply[report + 2], reply[report + 3], reply[report + 4] = used, used > 0 and oldest - now or 0, wait, expiry
+  return fit
 end
 
-local function add_to_log(c, request, amount)
-  local used, body, newest, expiry = c.used, c.body, c.newest, request.clock + c.window
-  if amount > MAX_COUNT - used then amount = MAX_COUNT - used end
-  if amount == 0 then return end
-  c.used, c.newest = used + amount, expiry
-  if used > 0 and (newest == expiry or used >= EXACT_BELOW and expiry - newest <= expiry % c.grain) then
-    amount = amount + read('<d', body, #body - 7)
-    body = sub(body, 1, -ENTRY_SIZE - 1)
+local function adjust_log(c, request, values)
+  if c.amount < 0 and values[c.slot] and (c.expiry == 0 or c.expiry > request.clock) then
+    values[c.slot] = rewrite_log(c, request, values[c.slot], -c.amount, c.expiry)
   end
-  if body == '' then c.oldest = expiry end
-  c.body = body
-  save_log(c, request, amount)
+  c.max = math.huge
+  charge_log(c, request, values, 1, 1)
 end
 
--- Returns when at least amount will have expired, or else when all will. c.body
--- may lack the newest entry, which changes nothing.
-local function frees_at(c, amount)
-  local entries, at, unread = c.body, 1, c.first < c.after
-  while at < #entries or unread do
-    if unread and at > c.front * ENTRY_SIZE then entries, unread = whole_log(c), false end
-    local expiry, freed = read(ENTRY, entries, at)
-    amount, at = amount - freed, at + ENTRY_SIZE
-    if amount <= 0 then return expiry end
+-- A row is handled as the list of its numbers. A quota's period starts at
+-- row[c.at] and its marks at row[c.marks]. row[MARKED] is nil without marks.
+local MARKED = 11
+
+local function read_row(c, value)
+  if not value then return { 0, 0, 0, 0, 0, 0, 0, 0, 0 } end
+  return { read(#value == ROW_SIZE and ROW or #value == MARKED_ROW_SIZE and MARKED_ROW or error('malformed ' .. c.name, 0), value) }
+end
+
+local function put_row(field, row) put(field, pack(row[MARKED] and MARKED_ROW or ROW, unpack(row))) end
+
+local function marks_of(c, row)
+  if row[MARKED] then return unpack(row, c.marks, c.marks + 2) end
+  return 0, 0, 0
+end
+
+local function set_marks(c, row, overage, peak, overage_from)
+  if not row[MARKED] then
+    if overage + peak + overage_from == 0 then return end
+    for i = 10, 15 do row[i] = 0 end
   end
-  return c.newest
-end
-
--- An account's answer is a list of numbers, and doubles as its receipt: the
--- receipt's expiry, the job's number, and for each request the number of calls
--- admitted and a report on each charge. A job that will never be applied has no
--- requests, and one that failed has the number -1 and then a message.
-local reply, replied = {}, 0
-local VOID, FAILED, SKEWED = pack('<dd', 0, 0), pack('<dd', 0, -1), -1
-
-local formats = {} -- by the count of numbers
-local function pack_reply(from)
-  local to = replied < from + MAX_ARGS and replied or from + MAX_ARGS - 1
-  local format = formats[to - from] or '<' .. string.rep('d', to - from + 1)
-  formats[to - from] = format
-  local packed = pack(format, unpack(reply, from, to))
-  return to < replied and packed .. pack_reply(to + 1) or packed
-end
-
--- The report on a log, after reply[at]: what is used, the time until the oldest
--- entry expires, the wait of a call that does not fit or else -1, and the expiry
--- of an addition.
-local function report_log(c, request, at, refused)
-  local now, used, wait = request.clock, c.used, -1
-  if refused and c.amount > 0 and c.amount > c.max - used then
-    wait = used > 0 and frees_at(c, c.amount - (c.max - used)) - now or 0
-  end
-  reply[at + 1], reply[at + 2], reply[at + 3], reply[at + 4] = used, used > 0 and c.oldest - now or 0, wait, now + c.window
-end
-
--- A period is passed around as its seven numbers, which Lua handles faster than
--- a table: from, to, keep, used, overage, peak, overage_from.
-
-local function read_period(c, record)
-  if #record ~= QUOTA_SIZE then error('malformed ' .. c.name, 0) end
-  return read(PERIOD, record, 9)
-end
-
--- The report on a quota is its period before the request, from which the caller
--- works out each call's figures. Mostly what is used says it all.
-local function report_period(c, from, to, used, overage, peak, overage_from)
-  local at = replied
-  if from == c.start and to == c.finish and overage + peak + overage_from == 0 then
-    reply[at + 1], replied = used, at + 1
-  else
-    reply[at + 1], reply[at + 2], reply[at + 3], reply[at + 4] = -1, from, to, used
-    reply[at + 5], reply[at + 6], reply[at + 7], replied = overage, peak, overage_from, at + 7
-  end
+  row[c.marks], row[c.marks + 1], row[c.marks + 2] = overage, peak, overage_from
 end
 
 local function closed_field(c, finish) return string.format('%s@%.0f', c.field, finish) end
 
--- Returns false and the stored period if that takes c. Otherwise it returns the
--- field for the stored one to be closed into, or true, and the period that c opens.
-local function open_period(c, request, record)
-  if not record then return true, c.start, c.finish, 0, 0, 0, 0, 0 end
-  local from, to, keep, used, overage, peak, overage_from = read_period(c, record)
-  if request.now < to or c.finish <= to then return false, from, to, keep, used, overage, peak, overage_from end
-  return keep == 0 or closed_field(c, to), math.max(c.start, to), c.finish, 0, 0, 0, 0, 0
-end
-
-local function add_to_period(c, request, field, amount, from, to, keep, used, overage, peak, overage_from)
-  local level = used - overage
-  if amount < 0 then
-    amount, peak = math.max(amount, -used), math.max(peak, level)
-    overage = math.max(overage + amount, math.min(overage, c.floor, used + amount))
+-- Returns whether c opens a period, and the start, end, used and overage of the
+-- one that takes it. With stays set, that is the stored one even if it has ended.
+--
+-- The report on a quota is that period before the request, from which the caller
+-- works out each call's figures. Mostly what is used says it all.
+local function find_period(c, request, row, stays)
+  local at, report = c.at, replied
+  local from, to, used, overage, peak, overage_from = row[at], row[at + 1], row[at + 3], 0, 0, 0
+  local opens = not stays and (to == 0 or request.now >= to and c.finish > to)
+  if opens then
+    from, to, used = to > 0 and math.max(c.start, to) or c.start, c.finish, 0
+  elseif row[MARKED] then
+    overage, peak, overage_from = marks_of(c, row)
+  end
+  if from == c.start and to == c.finish and overage + peak + overage_from == 0 then
+    reply[report + 1], replied = used, report + 1
   else
-    if amount > MAX_COUNT - used then amount = MAX_COUNT - used end
-    local included = c.max - level
-    if amount > included and amount > 0 and c.max_overage > 0 then
-      overage, overage_from = overage + amount - math.max(0, included), math.max(overage_from, c.max + 1)
-    end
+    reply[report + 1], reply[report + 2], reply[report + 3], reply[report + 4] = -1, from, to, used
+    reply[report + 5], reply[report + 6], reply[report + 7], replied = overage, peak, overage_from, report + 7
   end
-  if c.keep > keep then keep = c.keep end
-  local expires = to + (keep > MAX_SKEW and keep or MAX_SKEW) + request.shift
-  put(field, pack(QUOTA, expires, from, to, keep, used + amount, overage, peak, overage_from))
+  return opens, from, to, used, overage
 end
 
--- Decides a number of identical calls at once, of which fit have passed the
--- charges before the i-th. It checks on the way down and writes on the way back,
--- and returns how many are admitted. values holds the stored counters.
-local function charge(request, values, i, calls, fit)
-  local c, value = request[i], values[i]
-  if not c then return fit end
-  local amount, pending = c.amount, written > 0 and unwritten(c.field)
-  if pending then value = writes[pending] end
-
-  if c.window > 0 then
-    open_log(c, request, value)
-    local at, room = replied, c.max - c.used
-    if amount > 0 and amount * fit > room then fit = room > 0 and math.floor(room / amount) or 0 end
-    replied = at + 4
-    fit = charge(request, values, i + 1, calls, fit)
-    if amount * fit > 0 then add_to_log(c, request, amount * fit) end
-    report_log(c, request, at, fit < calls)
-    return fit
+-- Starts c's period at from, and closes the stored one.
+local function open_period(c, request, row, from)
+  local at = c.at
+  local to, keep = row[at + 1], row[at + 2]
+  if keep > 0 then
+    local field = closed_field(c, to)
+    local closed = read_row(c, get(field))
+    -- A replaced clock that runs ahead must not cut short what real time wrote.
+    closed[1] = math.max(closed[1], math.min(row[1], to + math.max(keep, MAX_SKEW) + math.max(request.shift, 0)))
+    closed[at], closed[at + 1], closed[at + 2], closed[at + 3] = unpack(row, at, at + 3)
+    set_marks(c, closed, marks_of(c, row))
+    put_row(field, closed)
   end
+  row[at], row[at + 1], row[at + 2] = from, c.finish, 0
+  set_marks(c, row, 0, 0, 0)
+end
 
-  local opens, from, to, keep, used, overage, peak, overage_from = open_period(c, request, value)
+local function add_to_period(c, request, row, amount, opens, from, to, used, overage)
+  if opens then open_period(c, request, row, from) end
+  if amount > MAX_COUNT - used then amount = MAX_COUNT - used end
+  local included = c.max - (used - overage)
+  if amount < 0 then
+    local _, peak, overage_from = marks_of(c, row)
+    amount = math.max(amount, -used)
+    set_marks(c, row, math.max(overage + amount, math.min(overage, c.floor, used + amount)), math.max(peak, used - overage), overage_from)
+  elseif amount > included and amount > 0 and c.max_overage > 0 then
+    local _, peak, overage_from = marks_of(c, row)
+    set_marks(c, row, overage + (amount - math.max(0, included)), peak, math.max(overage_from, c.max + 1))
+  end
+  local at, keep = c.at, c.keep
+  if row[at + 2] > keep then keep = row[at + 2] end
+  local expires = to + (keep > MAX_SKEW and keep or MAX_SKEW) + request.shift
+  if expires > row[1] then row[1] = expires end
+  row[at + 2], row[at + 3] = keep, used + amount
+end
+
+local function charge_quota(c, request, values, calls, fit)
+  local row, amount, following = values[c.slot], c.amount, c.following
+  if c.reads then
+    row = read_row(c, row)
+    values[c.slot] = row
+  end
+  local opens, from, to, used, overage = find_period(c, request, row)
   if (opens and from > server_second + MAX_SKEW or to + MAX_SKEW <= server_second) and amount > 0 and request.real then
     return SKEWED
   end
   local included, extra = c.max - (used - overage), c.max_overage - overage
   local room = (included > 0 and included or 0) + (extra > 0 and extra or 0)
   if amount * fit > room then fit = math.floor(room / amount) end
-  report_period(c, from, to, used, overage, peak, overage_from)
-  fit = charge(request, values, i + 1, calls, fit)
-  if amount * fit > 0 then
-    if opens and opens ~= true then put(opens, value) end
-    add_to_period(c, request, c.field, amount * fit, from, to, keep, used, overage, peak, overage_from)
-  end
+  if following then fit = following:charge(request, values, calls, fit) end
+  if amount * fit > 0 then add_to_period(c, request, row, amount * fit, opens, from, to, used, overage) end
+  if fit > 0 and c.writes then put_row(c.field, row) end
   return fit
 end
 
-local function adjust_log(c, request)
-  open_log(c, request, get(c.field))
-  local owed, from = -c.amount, c.expiry
-  if owed < 0 then
-    add_to_log(c, request, c.amount)
-  elseif owed > 0 and c.used > 0 and (from == 0 or from > request.clock) then
-    rewrite_log(c, request, function(expiry, amount)
-      local taken = expiry >= from and math.min(owed, amount) or 0
-      owed = owed - taken
-      return expiry, amount - taken
-    end)
-  end
-  report_log(c, request, replied, false)
-  replied = replied + 4
-end
-
 local function adjust_quota(c, request)
-  local function apply(field, record, opens, from, to, keep, ...)
-    if opens and opens ~= true then put(opens, record) end
-    report_period(c, from, to, ...)
-    add_to_period(c, request, field, c.amount, from, to, keep, ...)
+  local field, row, stays = c.field, read_row(c, get(c.field)), true
+  if row[c.at + 1] ~= c.finish then
+    local closed = read_row(c, get(closed_field(c, c.finish)))
+    stays = closed[c.at + 1] > 0
+    if stays or c.amount <= 0 or c.finish <= row[c.at] then field, row = closed_field(c, c.finish), closed end
+    if not stays and (c.amount <= 0 or row == closed and c.keep == 0) then
+      find_period(c, request, row, true) -- which reports that there is none
+      return
+    end
   end
-  local open, open_from, open_to = get(c.field), nil, nil
-  if open then open_from, open_to = read_period(c, open) end
-  if open_to == c.finish then return apply(c.field, open, false, read_period(c, open)) end
-
-  local field = closed_field(c, c.finish)
-  local closed = get(field)
-  if closed then
-    apply(field, closed, false, read_period(c, closed))
-  elseif c.amount > 0 and (not open or c.finish > open_from) then
-    apply(c.field, open, open_period(c, request, open))
-  elseif c.amount > 0 and c.keep > 0 then
-    apply(field, nil, open_period(c, request, nil))
-  else
-    report_period(c, 0, 0, 0, 0, 0, 0)
-  end
+  add_to_period(c, request, row, c.amount, find_period(c, request, row, stays))
+  put_row(field, row)
 end
 
-local function adjust(request)
+local function adjust(request, values)
   for _, c in ipairs(request) do
     if c.window == 0 and c.amount > 0 and request.real and c.start > server_second + MAX_SKEW then return SKEWED end
   end
   for _, c in ipairs(request) do
-    if c.window > 0 then adjust_log(c, request) else adjust_quota(c, request) end
+    if c.window > 0 then adjust_log(c, request, values) else adjust_quota(c, request) end
   end
   return 1
 end
 
--- ARGV: a mode for each account, this writer's receipt field, whether to check
--- the eviction policy, the jobs, and from there on the distinct requests.
-local modes, receipt_field, jobs = ARGV[1], ARGV[2], ARGV[4]
-local SKIP, APPLY, RESOLVE = byte('sar', 1, 3) -- any other mode applies a job that was sent before
+-- KEYS are the hash with the command's receipt, and then the accounts. ARGV is a
+-- flag for each key, the receipt's field, its number and lifetime, whether to
+-- check the eviction policy, the runs of calls, and the distinct requests. The
+-- first flag says that a copy of the command may yet come, and any other that
+-- the account is to be skipped.
+local KEYS, flags, receipt_field, runs = KEYS, ARGV[1], ARGV[2], ARGV[5]
+local seq, memory = read('<dd', ARGV[3])
 
-local evicting = false
-if ARGV[3] == '1' then
+-- The receipt is the last reply under that field, so a command that comes twice
+-- is applied once, and one that has been overtaken is never applied.
+local receipt = call('HGET', KEYS[1], receipt_field)
+local last_seq = receipt and #receipt >= 2 * WORD and read('<d', receipt, WORD + 1) or 0
+if last_seq == seq then return receipt end
+if last_seq > seq then return pack('<dddd', 0, seq, 0, 0) end
+
+local checks_policy, evicting = ARGV[4] == '1', false
+if checks_policy then
   local info = redis.pcall('INFO', 'memory')
   evicting = type(info) == 'string' and not string.find(info, '\nmaxmemory:0\r', 1, true)
     and string.match(info, '\nmaxmemory_policy:(allkeys[%w-]*)')
 end
 
-local requests = {}
-for i = 5, #ARGV do
-  local bytes = ARGV[i]
+local function read_request(bytes)
   local adjusts, now, grace, clock, n, at = read('<BdddH', bytes)
   -- shift turns a second on a replaced clock into one on the server's.
-  local request = { adjusts = adjusts == 1, now = now, real = grace == 0, clock = server_micro, shift = 0, fields = {} }
+  local request = { adjusts = adjusts == 1, now = now, real = grace == 0, clock = server_micro, shift = 0,
+    fields = { 'v' }, keyed = {}, spends_quota = false }
   if grace > 0 then request.clock, request.shift = clock, server_second - now + grace end
-  for j = 1, n do
-    local name, per_key, amount, max, max_overage, window, expiry, start, finish, keep, floor
-    name, per_key, amount, max, max_overage, window, expiry, start, finish, keep, floor, at = read('<Bc0Bddddddddd', bytes, at)
+  local fields, keyed, leaders = request.fields, request.keyed, {}
+  for i = 1, n do
+    local name, place, per_key, amount, max, max_overage, window, expiry, start, finish, keep, floor, c
+    name, place, per_key, amount, max, max_overage, window, expiry, start, finish, keep, floor, at = read('<Bc0BBddddddddd', bytes, at)
+    -- The first charge to a row reads and writes it for both.
+    local leader = place > 0 and leaders[per_key]
+    local stem, slot = place > 0 and 'q' or name, leader and leader.slot or #fields + 1
     if window > 0 then
-      request[j] = { name = name, per_key = per_key == 1, amount = amount, max = max, window = window,
-        grain = math.floor(window / 1000), expiry = expiry, field = name, used = 0, body = '',
-        first = 0, stored_first = 0, after = 0, front = 0, oldest = 0, newest = 0 }
+      c = { charge = charge_log, name = name, stem = stem, field = stem, slot = slot, following = false, amount = amount,
+        max = max, window = window, grain = math.floor(window / 1000), expiry = expiry }
     else
-      request[j] = { name = name, per_key = per_key == 1, amount = amount, max = max, window = 0,
-        max_overage = max_overage, start = start, finish = finish, keep = keep, floor = floor, field = name }
-      request.spends_quota = request.spends_quota or amount > 0 and not request.adjusts
+      c = { charge = charge_quota, name = name, stem = stem, field = stem, slot = slot, following = false, amount = amount,
+        max = max, window = 0, max_overage = max_overage, start = start, finish = finish, keep = keep, floor = floor,
+        at = place == 2 and 6 or 2, marks = place == 2 and 13 or 10, reads = not leader, writes = false }
+      leader = leader or c
+      if place > 0 then leaders[per_key] = leader end
+      if amount > 0 then leader.writes, request.spends_quota = true, adjusts == 0 end
     end
+    request[i], fields[slot] = c, stem
+    if i > 1 and adjusts == 0 then request[i - 1].following = c end
+    if per_key == 1 then keyed[#keyed + 1] = c end
   end
-  requests[i - 4] = request
+  return request
 end
 
--- Runs one account's job, whose requests are listed in jobs from at up to stop.
--- The receipt holds this writer's last job and its reply, so a job that comes
--- twice is applied once, and one that has been given up is never applied.
-local function run(mode, seq, memory, at, stop)
-  local versioned = nil
-  written, replied, spent = 0, 2, nil
-  reply[1], reply[2] = server_second + memory, seq
-  while at < stop do
-    local index, calls, suffix
-    index, calls, suffix, at = read('<HHBc0', jobs, at)
-    local request = requests[index]
-    revisits = written > 0 or request.adjusts
-    local fields, n = request.fields, #request
-    for i = 1, n do
-      local c = request[i]
-      local field = c.per_key and c.name .. suffix or c.name
-      c.field, fields[i] = field, field
-    end
-    fields[n + 1], fields[n + 2] = 'v', receipt_field
-    local values = call('HMGET', key, unpack(fields))
+local requests, wrote = {}, false
+for i = 6, #ARGV do requests[i - 5] = read_request(ARGV[i]) end
 
-    if versioned == nil then
-      local receipt = values[n + 2]
-      versioned = values[n + 1]
-      if versioned and versioned ~= VERSION then
-        error('the account is stored in format ' .. sub(versioned, 1, 16) .. ', and this release reads format ' .. VERSION, 0)
-      end
-      local last = receipt and read('<d', receipt, 9) or 0
-      if last == seq then return receipt end
-      if last > seq then return VOID end
-      if mode == RESOLVE then break end
-    end
-    if evicting and request.spends_quota then
-      error('maxmemory-policy is ' .. evicting .. ', so the server may evict quotas: '
-        .. 'set it to noeviction or a volatile policy, or accept the risk with AllowEviction', 0)
-    end
-    local head = replied + 1
-    replied = head
-    local admitted = request.adjusts and adjust(request) or charge(request, values, 1, calls, calls)
-    reply[head] = admitted
-    if admitted == SKEWED then replied = head end
+-- Makes calls of request to the account in hand, and returns how many are admitted.
+local function run(request, calls)
+  if request.clock < 0 then error('the clock is set before 1970', 0) end
+  if evicting and request.spends_quota then
+    error('maxmemory-policy is ' .. evicting .. ', so the server may evict quotas: '
+      .. 'set it to noeviction or a volatile policy, or accept the risk with AllowEviction', 0)
+  end
+  local fields, keyed = request.fields, request.keyed
+  for i = 1, #keyed do
+    local c = keyed[i]
+    local field = c.stem .. suffix
+    c.field, fields[c.slot] = field, field
+  end
+  local values = call('HMGET', key, unpack(fields))
+  if values[1] and values[1] ~= VERSION then
+    error('the account is stored in format ' .. sub(values[1], 1, 16) .. ', and this release reads format ' .. VERSION, 0)
   end
 
-  local answer = pack_reply(1)
-  if written > 0 or mode ~= APPLY then
-    if not versioned then put('v', VERSION) end
-    writes[written + 1], writes[written + 2] = receipt_field, answer
-    call_for_all('HSET', writes, written + 2)
+  written, spent = 0, nil
+  local admitted = request.adjusts and adjust(request, values) or request[1] and request[1]:charge(request, values, calls, calls) or calls
+  if written > 0 then
+    call_for_all('HSET', writes, written)
+    wrote = true
     if spent then call_for_all('HDEL', spent, #spent) end
   end
-  return answer
+  return admitted
 end
 
--- The reply is the evicting policy, if any, and then each account's answer.
-local answers, at = { evicting or '' }, 1
-for i = 1, #KEYS do
-  local mode, seq, memory, size = byte(modes, i)
-  seq, memory, size, at = read('<dI4I4', jobs, at)
-  local ok, answer = true, VOID
-  if mode ~= SKIP then
-    key = KEYS[i]
-    ok, answer = pcall(run, mode, seq, memory, at, at + size)
+local at, messages = 1, ''
+while at < #runs do
+  local head, account, index, calls = replied + 1, nil, nil, nil
+  account, index, calls, suffix, at = read('<HHHBc0', runs, at)
+  replied = head
+  if byte(flags, account) == 0 then
+    key, replied = KEYS[account], head + 1
+    local ok, result = pcall(run, requests[index], calls)
+    if not ok then
+      local message = type(result) == 'table' and result.err or tostring(result)
+      if not string.find(messages, message, 1, true) then messages = messages .. message end
+      reply[head + 2], reply[head + 3] = string.find(messages, message, 1, true)
+      result, replied = FAILED, head + 3
+    elseif result == SKEWED then
+      replied = head + 1
+    end
+    reply[head + 1] = result
   end
-  answers[i + 1], at = ok and answer or FAILED .. (type(answer) == 'table' and answer.err or tostring(answer)), at + size
+  reply[head] = replied - head
 end
-return answers
+
+reply[1], reply[2], reply[3], reply[4] = server_second + memory, seq, checks_policy and not evicting and 1 or 0, replied - 4
+local parts = {}
+for from = 1, replied, MAX_ARGS do
+  local to = math.min(from + MAX_ARGS - 1, replied)
+  parts[#parts + 1] = pack('<' .. string.rep('d', to - from + 1), unpack(reply, from, to))
+end
+receipt = concat(parts) .. messages
+
+-- A command that wrote nothing needs a receipt only if a copy of it may yet come.
+if wrote or byte(flags, 1) == 1 then call('HSET', KEYS[1], receipt_field, receipt) end
+return receipt

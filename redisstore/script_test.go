@@ -57,14 +57,14 @@ func TestLongLogsMatchTheGoRule(t *testing.T) {
 		}
 	}
 	assert.Greater(t, mostChunks, 20)
-	assert.Less(t, mostChunks, 70, "a log has at most about 1,100 entries")
+	assert.Less(t, mostChunks, 140, "a log has at most about 1,100 entries, of two words at most")
 
 	now.micros.Add(time.Hour.Microseconds())
 	send(store, ledger.Charge{Name: "hour", Amount: 1, Max: 1, Window: time.Hour})
 	assert.Zero(t, chunks(), "spent chunks are deleted")
 }
 
-// A batch of one account's keys can write more fields than Lua can unpack at once.
+// A request can write more fields than Lua can unpack at once.
 func TestThousandsOfWritesToOneAccount(t *testing.T) {
 	t.Parallel()
 	const counters = 4100

@@ -128,7 +128,7 @@ func TestDamagedAccountFailsAlone(t *testing.T) {
 		unlisted bool
 	}{
 		"unknown version":     {[]string{"HSET", "v", "2"}, "format 2", true},
-		"short quota":         {[]string{"HSET", "qmonth", "junk"}, "malformed qmonth", true},
+		"short quota":         {[]string{"HSET", "q", "junk"}, "malformed qmonth", true},
 		"short log":           {[]string{"HSET", "rhour", "junk"}, "malformed rhour", false},
 		"log of endless size": {[]string{"HSET", "rhour", doubles(4e9, 0) + "\x00\x00\x00\x00\xff\xff\xff\xff\x00\x00"}, "malformed rhour", false},
 		"another type":        {[]string{"SET", "junk"}, "WRONGTYPE", true},

@@ -13,39 +13,40 @@ import (
 
 var le = binary.LittleEndian
 
-// A command is one run of the script.
+// A command is one run of the script. It applies its jobs or, if they are in
+// doubt, fetches the receipt of the command that they were in.
 type command struct {
-	modes
-	keys         []string
-	args         []any
-	checksPolicy bool
+	skips
+	receipt remote.Receipt
+	keys    []string
+	args    []any
 }
 
+// newCommand returns the command that applies jobs.
 func (b *backend) newCommand(node string, jobs []*remote.Job) *command {
-	c := &command{keys: make([]string, len(jobs)), checksPolicy: b.needsPolicyCheck(node)}
-	c.jobs, c.inDoubt = jobs, make([]bool, len(jobs))
+	c := b.emptyCommand(jobs, b.nextReceipt())
 	var (
-		list     = make([]byte, 0, 56*len(jobs))
+		runs     = make([]byte, 0, 40*len(jobs))
 		distinct []*remote.Op // most requests of a batch are alike but for account and key
+		sections int
 	)
-	for i, job := range jobs {
-		c.keys[i], c.inDoubt[i] = accountKey(job.Limiter, job.Account), job.Outcome == remote.InDoubt
-		list = le.AppendUint32(appendNumber(list, int64(job.Seq)), uint32(job.Memory()/time.Second))
-		list = le.AppendUint32(list, 0) // the size of what follows
-		start := len(list)
-		for ops := job.Ops; len(ops) > 0; {
+	for _, job := range jobs {
+		job.Receipt, job.Place = c.receipt, sections
+		c.keys = append(c.keys, accountKey(job.Limiter, job.Account))
+		for ops := job.Ops; len(ops) > 0; sections++ {
 			op, calls := ops[0], identical(ops)
 			index := slices.IndexFunc(distinct, func(other *remote.Op) bool { return alike(op, other) })
 			if index < 0 {
 				index, distinct = len(distinct), append(distinct, op)
 			}
-			list = le.AppendUint16(le.AppendUint16(list, uint16(index+1)), uint16(calls))
-			list = appendKeySuffix(list, op.Key)
+			for _, n := range [...]int{len(c.keys), index + 1, calls} {
+				runs = le.AppendUint16(runs, uint16(n))
+			}
+			runs = appendKeySuffix(runs, op.Key)
 			ops = ops[calls:]
 		}
-		le.PutUint32(list[start-4:], uint32(len(list)-start))
 	}
-	c.args = append(make([]any, 0, 4+len(distinct)), &c.modes, b.receiptField, c.checksPolicy, list)
+	c.args = append(c.args, b.needsPolicyCheck(node), runs)
 	clocks := remote.Clocks{}
 	for _, op := range distinct {
 		c.args = append(c.args, encodeRequest(op, clocks))
@@ -53,9 +54,30 @@ func (b *backend) newCommand(node string, jobs []*remote.Job) *command {
 	return c
 }
 
-func alike(a, b *remote.Op) bool {
-	return a.Adjust == b.Adjust && a.Now == b.Now && a.Clock == b.Clock && slices.Equal(a.Charges, b.Charges)
+// newInquiry returns the command that finds out what became of jobs, and makes
+// sure that they will never be applied if they have not been.
+func (b *backend) newInquiry(jobs []*remote.Job) *command {
+	c := b.emptyCommand(jobs, jobs[0].Receipt)
+	c.inquires, c.args = true, append(c.args, false, "")
+	return c
 }
+
+func (b *backend) emptyCommand(jobs []*remote.Job, receipt remote.Receipt) *command {
+	var memory time.Duration
+	for _, job := range jobs {
+		memory = max(memory, job.Memory())
+	}
+	c := &command{skips: skips{jobs: jobs}, receipt: receipt}
+	c.keys = append(make([]string, 0, 1+len(jobs)), b.receiptKey(jobs[0]))
+	c.args = append(make([]any, 0, 6), &c.skips, string(receiptField)+receipt.Slot, appendNumber(nil, int64(receipt.Seq), int64(memory/time.Second)))
+	return c
+}
+
+func alike(a, b *remote.Op) bool {
+	return a.Adjust == b.Adjust && a.Now == b.Now && a.Clock == b.Clock && hasKey(a) == hasKey(b) && slices.Equal(a.Charges, b.Charges)
+}
+
+func hasKey(op *remote.Op) bool { return op.Key != ledger.Key{} }
 
 // identical returns how many of the first ops the script can decide as one.
 // Huge amounts are left apart, since multiplying them would lose digits.
@@ -75,16 +97,18 @@ func encodeRequest(op *remote.Op, clocks remote.Clocks) []byte {
 	if op.Clock != nil {
 		grace, clock = int64(remote.SandboxGrace/time.Second), clocks.Now(op.Clock).UnixMicro()
 	}
-	b := appendBool(make([]byte, 0, 32+80*len(op.Charges)), op.Adjust)
+	b := appendBool(make([]byte, 0, 32+96*len(op.Charges)), op.Adjust)
 	b = le.AppendUint16(appendNumber(b, op.Now, grace, clock), uint16(len(op.Charges)))
 	for i := range op.Charges {
 		c, kind := &op.Charges[i], byte(quotaField)
+		place := slices.Index(pairedNames[:], c.Name) + 1
 		if c.Rolling() {
-			kind = logField
+			kind, place = logField, 0
 		}
 		b = append(append(b, byte(1+len(c.Name)), kind), c.Name...)
+		b = appendBool(append(b, byte(place)), c.PerKey && hasKey(op))
 		window := (c.Window + time.Microsecond - 1).Microseconds()
-		b = appendNumber(appendBool(b, c.PerKey), c.Amount, c.Max, c.MaxOverage, window, c.Expiry, c.Start, c.End, c.Keep, c.OverageFloor)
+		b = appendNumber(b, c.Amount, c.Max, c.MaxOverage, window, c.Expiry, c.Start, c.End, c.Keep, c.OverageFloor)
 	}
 	return b
 }

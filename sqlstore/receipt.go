@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"strconv"
 	"time"
@@ -21,24 +20,6 @@ func receiptState(r remote.Receipt) string { return "w " + strconv.FormatUint(r.
 func (c *changes) saveReceipt(r remote.Receipt, now time.Time) {
 	expires := now.Add(remote.AdjustMemory + time.Hour).Truncate(time.Hour)
 	c.save(receiptKey(r), receiptState(r), expires.Unix())
-}
-
-func (b *backend) nextReceipt() remote.Receipt {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if len(b.receipts) == 0 {
-		return remote.Receipt{Slot: rand.Text(), Seq: 1}
-	}
-	r := b.receipts[len(b.receipts)-1]
-	b.receipts = b.receipts[:len(b.receipts)-1]
-	r.Seq++
-	return r
-}
-
-func (b *backend) reuse(r remote.Receipt) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.receipts = append(b.receipts, r)
 }
 
 // resolve finds out whether the transaction that wrote a receipt committed. That

@@ -28,15 +28,7 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
 	defer cancel()
 
-	var fresh []*remote.Job
-	inDoubt := map[remote.Receipt][]*remote.Job{}
-	for _, job := range jobs {
-		if job.Outcome == remote.InDoubt {
-			inDoubt[job.Receipt] = append(inDoubt[job.Receipt], job)
-		} else {
-			fresh = append(fresh, job)
-		}
-	}
+	fresh, inDoubt := remote.Sort(jobs)
 	if len(fresh) > 0 {
 		b.runApart(ctx, fresh, finish)
 	}
@@ -127,7 +119,7 @@ func (b *backend) transact(ctx context.Context, jobs []*remote.Job, patience tim
 	outcome, receipt := remote.Applied, remote.Receipt{}
 	var commitErr error
 	if out.counts {
-		receipt = b.nextReceipt()
+		receipt = b.receipts.Next()
 		out.saveReceipt(receipt, now)
 		if err := b.write(ctx, tx, &out); err != nil {
 			return err // without reusing the receipt, which may be locked
@@ -135,7 +127,7 @@ func (b *backend) transact(ctx context.Context, jobs []*remote.Job, patience tim
 		if commitErr = tx.Commit(); commitErr != nil {
 			outcome = remote.InDoubt
 		} else {
-			b.reuse(receipt)
+			b.receipts.Reuse(receipt)
 		}
 	}
 	for _, job := range applied {

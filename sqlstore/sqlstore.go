@@ -18,7 +18,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 
 	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
@@ -43,9 +42,7 @@ type backend struct {
 	db *sql.DB
 	*dialect
 	waitingAlone chan struct{} // a semaphore of maxSuspects
-
-	mu       sync.Mutex
-	receipts []remote.Receipt // those that are free to be written again
+	receipts     remote.Receipts
 }
 
 // A dialect is what differs between databases.

@@ -51,8 +51,10 @@ const (
 type Job struct {
 	Limiter, Account string
 	Ops              []*Op
-	Seq              uint64 // rises with each job
-	Receipt          Receipt
+
+	// A backend notes here where the server records the job.
+	Receipt Receipt
+	Place   int // within the receipt
 
 	Outcome Outcome // on entry to Run: InDoubt or NotApplied
 	Err     error   // of the latest attempt; by itself it settles no doubt
@@ -60,12 +62,6 @@ type Job struct {
 	withdrawn atomic.Bool
 	account   *account
 	made      time.Time
-}
-
-// A Receipt is a backend's note of where the server has recorded a job.
-type Receipt struct {
-	Slot string
-	Seq  uint64
 }
 
 // Memory returns how long the server must be able to tell whether it applied j.

@@ -58,8 +58,7 @@ func (s *Store) take() []*Job {
 			s.remove(a)
 		default:
 			job := &fresh[len(jobs)]
-			s.seq++
-			job.Limiter, job.Account, job.Seq, job.account, job.made = a.id.limiter, a.id.account, s.seq, a, now
+			job.Limiter, job.Account, job.account, job.made = a.id.limiter, a.id.account, a, now
 			job.Ops = a.takeOps(maxBatch - size)
 			for _, op := range job.Ops {
 				op.job = job

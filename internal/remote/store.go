@@ -47,7 +47,6 @@ type Store struct {
 	ready    []*account
 	running  int // lanes
 	ops      int
-	seq      uint64
 	lastErr  error         // of the latest job
 	drained  chan struct{} // made by Close, and closed once accounts is empty
 }
