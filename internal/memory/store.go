@@ -20,20 +20,23 @@ const shardCount = 256
 
 // A Store keeps accounts in sharded tables, and has no goroutine of its own.
 type Store struct {
+	shards      [shardCount]shard // first, so that each starts a cache line
 	seed        maphash.Seed
 	maxAccounts int64
 	shapes      sync.Map
 	sweepers    [2]sweeper // for the real clock, and for replaced ones
-	shards      [shardCount]shard
 	accounts    atomic.Int64
 }
 
+// A shard takes two cache lines: one that every request writes, and one that
+// processors can share until accounts come or go.
 type shard struct {
 	sync.Mutex
+	latest int64 // the latest monotonic time that the shard was used at
+	_      [48]byte
+
 	table
-	latest int64    // the latest monotonic time that the shard was used at
-	shape  *shape   // of the account added last: a good guess for the next
-	_      [40]byte // keeps neighbours' locks off this cache line
+	shape *shape // of the account added last: a good guess for the next
 }
 
 // New returns a store that holds at most maxAccounts accounts.

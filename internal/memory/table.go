@@ -1,6 +1,10 @@
 package memory
 
-import "github.com/planlimit/planlimit/internal/count"
+import (
+	"runtime"
+
+	"github.com/planlimit/planlimit/internal/count"
+)
 
 // A table is a hash table of accounts with linear probing. Unlike a map it
 // needs no second hash or copy of the id, can be swept from a cursor, and
@@ -9,7 +13,6 @@ type table struct {
 	hashes []uint32 // zero marks a free slot
 	slots  []slot
 	size   int
-	warmed byte // written only so that the compiler keeps the loads of slot.warm
 }
 
 // A slot holds an account, and a hint to its log, so that the processor can wait
@@ -20,8 +23,8 @@ type slot struct {
 }
 
 // warm starts loading all that a decision will need.
-func (s *slot) warm() byte {
-	return s.hint.Load() + s.idLen + byte(s.quotas[inlineQuotas-1].End())
+func (s *slot) warm() {
+	runtime.KeepAlive(s.hint.Load() + s.idLen + byte(s.quotas[inlineQuotas-1].End()))
 }
 
 // rehint follows a change to the account's log.
@@ -49,7 +52,7 @@ func (t *table) find(hash uint32, limiter, id string) *slot {
 	for i := t.home(hash); t.hashes[i] != 0; i = t.after(i) {
 		if t.hashes[i] == hash {
 			s := &t.slots[i]
-			if t.warmed = s.warm(); s.is(limiter, id) {
+			if s.warm(); s.is(limiter, id) {
 				return s
 			}
 		}
