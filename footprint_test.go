@@ -47,10 +47,10 @@ func TestAllocationsOfAnAdmittedRequest(t *testing.T) {
 	h := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.APIKey(knownKey("k")))(
 		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served++ }))
 	w, r := bareWriter{}, requestWith("Authorization", "Bearer k")
-	assert.LessOrEqual(t, testing.AllocsPerRun(1_000, func() {
+	assert.Zero(t, testing.AllocsPerRun(1_000, func() {
 		clear(w)
 		h.ServeHTTP(w, r)
-	}), 2.0)
+	}), "header values come out of blocks, and the call stays on the stack")
 	assert.Equal(t, 1_001, served)
 }
 

@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"crypto/rand"
 	"net"
 	"net/http"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/internal/remotetest"
 	"github.com/planlimit/planlimit/internal/testserver"
+	"github.com/planlimit/planlimit/ledger"
 )
 
 // A cluster is three primaries, and a service on them.
@@ -70,6 +72,8 @@ func TestClusterSlotMovesUnderLoad(t *testing.T) {
 	for _, account := range []string{"0", "1"} {
 		c.move(account, func() {
 			load.Await(http.StatusOK, 100)
+			newcomer := c.With(planlimit.WithName(rand.Text())) // whose account has the same slot
+			assert.Equal(t, remotetest.Statuses{http.StatusOK: 2}, newcomer.Statuses(account, 2))
 			_, err := c.Months("")
 			assert.ErrorContains(t, err, "slots are moving")
 		})
@@ -92,6 +96,16 @@ func TestClusterListingNoticesAMovedSlot(t *testing.T) {
 	}
 	assert.ErrorContains(t, last, "slots are moving")
 	assert.Equal(t, 1, c.Used(""))
+}
+
+func TestClusterAccountOfAnotherType(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	require.NoError(t, clusterClient(t, c.servers).Set(t.Context(), keyOf(c.Service, "bad"), "junk", 0).Err())
+	_, err := c.Decide(t.Context(), remotetest.Caller("bad"))
+	assert.ErrorIs(t, err, ledger.ErrRejected)
+	assert.ErrorContains(t, err, "WRONGTYPE")
+	assert.Equal(t, http.StatusOK, c.Status("good"))
 }
 
 func TestClusterWithOneNodeDown(t *testing.T) {

@@ -373,7 +373,8 @@ local seq, memory = read('<dd', ARGV[3])
 -- The receipt is the last reply under that field, so a command that comes twice
 -- is applied once, and one that has been overtaken is never applied.
 local receipt = call('HGET', KEYS[1], receipt_field)
-local last_seq = receipt and #receipt >= 2 * WORD and read('<d', receipt, WORD + 1) or 0
+local kept_until, last_seq = 0, 0
+if receipt and #receipt >= 2 * WORD then kept_until, last_seq = read('<dd', receipt) end
 if last_seq == seq then return receipt end
 if last_seq > seq then return pack('<dddd', 0, seq, 0, 0) end
 
@@ -467,7 +468,8 @@ while at < #runs do
   reply[head] = replied - head
 end
 
-reply[1], reply[2], reply[3], reply[4] = server_second + memory, seq, checks_policy and not evicting and 1 or 0, replied - 4
+reply[1], reply[2] = math.max(kept_until, server_second + memory), seq
+reply[3], reply[4] = checks_policy and not evicting and 1 or 0, replied - 4
 local parts = {}
 for from = 1, replied, MAX_ARGS do
   local to = math.min(from + MAX_ARGS - 1, replied)

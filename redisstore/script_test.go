@@ -76,3 +76,15 @@ func TestThousandsOfWritesToOneAccount(t *testing.T) {
 	require.NoError(t, store.Adjust(t.Context(), r))
 	assert.Len(t, fieldsOf(t, client, "planlimit::{acme}", "r"), counters)
 }
+
+func TestClockBefore1970IsRejected(t *testing.T) {
+	_, store := start(t)
+	early := new(clock)
+	early.micros.Store(-time.Hour.Microseconds())
+	_, err := store.Charge(t.Context(), &ledger.Request{
+		Account: "acme", Now: early.Now().Unix(), Clock: early, Counts: make([]ledger.Count, 1),
+		Charges: []ledger.Charge{{Name: "second", Amount: 1, Max: 1, Window: time.Second}},
+	})
+	assert.ErrorIs(t, err, ledger.ErrRejected)
+	assert.ErrorContains(t, err, "before 1970")
+}

@@ -20,13 +20,22 @@ type trial struct {
 	*rand.Rand
 	model   *model
 	account string
-	pace    time.Duration // the usual time between requests
-	most    int64         // the amount of rolling limits
-	anchor  int64         // shifts the periods, as a billing anchor would
+	pace    time.Duration    // the usual time between requests
+	most    int64            // the amount of rolling limits
+	anchor  int64            // shifts the periods, as a billing anchor would
+	quotas  [2]ledger.Charge // the names of the short and the long one, and what they count against
+}
+
+// A store may treat the usual names in a way of its own, so trials vary them.
+var trialQuotas = [...][2]ledger.Charge{
+	{{Name: "day"}, {Name: "month"}},
+	{{Name: "day", PerKey: true}, {Name: "month"}},
+	{{Name: "short", PerKey: true}, {Name: "long"}},
+	{{Name: "month", PerKey: true}, {Name: "day", PerKey: true}},
 }
 
 func newTrial(f *fixture, seed uint64, pace time.Duration, most int64) *trial {
-	return &trial{f, rand.New(rand.NewPCG(seed, 1)), newModel(), "seed " + strconv.FormatUint(seed, 10), pace, most, 0}
+	return &trial{f, rand.New(rand.NewPCG(seed, 1)), newModel(), "seed " + strconv.FormatUint(seed, 10), pace, most, 0, trialQuotas[seed%4]}
 }
 
 func oneOf[T int64 | time.Duration](t *trial, choices ...T) T { return choices[t.IntN(len(choices))] }
@@ -45,10 +54,10 @@ func (t *trial) tick() {
 // request returns two rolling limits and two quotas with periods of seconds.
 func (t *trial) request() *ledger.Request {
 	now, cost := t.Now().Unix(), oneOf[int64](t, 1, 1, 1, 1, 0, 2, 7, 40)
-	quota := func(name string, perKey bool, length, included int64) ledger.Charge {
+	quota := func(which ledger.Charge, length, included int64) ledger.Charge {
 		start := now - (now+t.anchor)%length
 		return ledger.Charge{
-			Name: name, PerKey: perKey, Amount: cost, Start: start, End: start + length, Keep: 1e6,
+			Name: which.Name, PerKey: which.PerKey, Amount: oneOf(t, cost, cost, cost, 0), Start: start, End: start + length, Keep: 1e6,
 			Max:        oneOf(t, included, included, included/4, 0, ledger.Unlimited),
 			MaxOverage: oneOf(t, 0, 30, ledger.Unlimited, ledger.Unlimited),
 		}
@@ -58,7 +67,7 @@ func (t *trial) request() *ledger.Request {
 		Charges: []ledger.Charge{
 			{Name: "calls", PerKey: true, Amount: 1, Max: t.most / 4, Window: 700 * time.Millisecond},
 			{Name: "cost", Amount: cost, Max: oneOf(t, t.most, t.most, 4*t.most, t.most/3), Window: time.Second},
-			quota("short", true, 2, t.most), quota("long", false, 5, 4*t.most),
+			quota(t.quotas[0], 2, t.most), quota(t.quotas[1], 4, 4*t.most),
 		},
 		Counts: make([]ledger.Count, 4),
 	}

@@ -2,10 +2,13 @@ package remotetest
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,6 +90,7 @@ var networkRules = []struct {
 	{"a lost reply is served and counted once", servedOnceDespite(testserver.DropReply)},
 	{"a stalled reply is served and counted once", servedOnceDespite(testserver.StallReply)},
 	{"a lost command is served and counted once", servedOnceDespite(testserver.DropCommand)},
+	{"lost replies for many accounts count what was served", faultsUnderLoad},
 	{"an adjustment whose reply is lost is applied once", func(l *link) {
 		require.Equal(l, Statuses{http.StatusOK: 4}, l.service.Statuses("acme", 4))
 		l.breakNextWrite(testserver.DropReply)
@@ -151,6 +155,35 @@ func servedOnceDespite(fault testserver.Fault) func(*link) {
 		require.Equal(l, http.StatusOK, l.service.Status("acme"))
 		require.True(l, l.proxy.Fired())
 		l.settlesAt(2)
+	}
+}
+
+func faultsUnderLoad(l *link) {
+	const accounts, clients = 6, 12
+	s := NewService(l.T, l.store, planlimit.PerHour(1e9).PerKey(), planlimit.PerMonth(1e9))
+	hasty := s.With(planlimit.WithStoreTimeout(300 * time.Millisecond))
+	var served [accounts]atomic.Int64
+	load := StartLoad(l.T, clients, func(i int) int {
+		status := hasty.Status(fmt.Sprint(i%accounts, ".", i))
+		if status == http.StatusOK {
+			served[i%accounts].Add(1)
+		}
+		return status
+	})
+	for _, fault := range []testserver.Fault{testserver.DropAndDown, testserver.DropReply, testserver.DropCommand, testserver.DropAndDown} {
+		load.Await(http.StatusOK, 50)
+		l.breakNextWrite(fault)
+		AwaitFault(l.T, l.proxy)
+		if fault == testserver.DropAndDown {
+			load.Await(http.StatusServiceUnavailable, 1) // by when the driver has stopped repeating the write
+			l.proxy.Up()
+		}
+	}
+	load.Stop()
+	require.NoError(l, l.store.Close())
+	direct := s.On(l.target.Store(l.T))
+	for i := range served {
+		assert.EqualValues(l, served[i].Load(), direct.Used(strconv.Itoa(i)), "account %d", i)
 	}
 }
 
