@@ -34,11 +34,11 @@ type workspace struct {
 	req   ledger.Request
 	usual *usualCharges // if sheet and req.Charges are shared
 	scratch
-
 	room *room
 }
 
-// A room holds the limits and charges of a call that has its own.
+// A room holds the limits and charges of a call that has its own. It lies apart
+// because the collector marks objects of up to 512 bytes more cheaply.
 type room struct {
 	limits  [8]*limit
 	charges [8]ledger.Charge
@@ -57,20 +57,23 @@ func (c *call) decide(ctx context.Context, groups []string, cost int64) {
 		c.fail(err)
 		return
 	}
-	c.stamp()
-	if cost == 1 && len(groups) == 0 && len(c.caller.Overrides) == 0 && c.caller.BillingAnchor.IsZero() {
+	c.stamp() // not start, since the workspace may hold the usual charges already
+	switch {
+	case cost == 1 && len(groups) == 0 && len(c.caller.Overrides) == 0 && c.caller.BillingAnchor.IsZero():
 		c.useUsualCharges()
-	} else if err := checkCost(cost); err != nil {
-		c.fail(err)
-		return
-	} else {
+	case validCost(cost):
 		c.useLimits(groups, cost)
+	default:
+		c.fail(checkCost(cost))
+		return
 	}
 	c.charge(ctx)
 }
 
+func validCost(cost int64) bool { return 0 <= cost && cost <= ledger.MaxCount }
+
 func checkCost(cost int64) error {
-	if cost < 0 || cost > ledger.MaxCount {
+	if !validCost(cost) {
 		return fmt.Errorf("planlimit: the cost is %d: use from 0 to 2^53", cost)
 	}
 	return nil

@@ -12,7 +12,7 @@ type sheet struct {
 	groups   []string
 	cost     int64
 	limits   []*limit // in the order of the charges
-	hopeless int      // the first limit that would refuse even with nothing used, or -1
+	hopeless int      // the first limit that would refuse the whole cost even with nothing used, or -1
 }
 
 func (c *call) clearCharges() {

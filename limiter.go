@@ -52,7 +52,9 @@ func New(store Store, plans Plans, identify Identify, opts ...Option) (*Limiter,
 	if c.replacedClock != nil {
 		l.clock.replaced = c.replacedClock
 	}
-	l.workspaces.New = func() any { return &workspace{room: new(room), req: ledger.Request{Limiter: l.name, Clock: l.clock.replaced}} }
+	l.workspaces.New = func() any {
+		return &workspace{room: new(room), req: ledger.Request{Limiter: l.name, Clock: l.clock.replaced}}
+	}
 	if err := l.SetPlans(plans); err != nil {
 		return nil, err
 	}

@@ -32,8 +32,8 @@ func (c *call) resetAt(i int) int64 {
 	return n.End * int64(time.Second)
 }
 
-// A summary picks out the counts that a response shows. Each index is -1 if there
-// is no such limit.
+// A summary picks out the counts that a response shows, once a call is counted.
+// Each index is -1 if there is no such limit.
 type summary struct {
 	// decisive is the limit that refused, or else the one that is nearest to
 	// refusing: that with the fewest remaining, then the latest reset.

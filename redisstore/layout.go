@@ -16,7 +16,8 @@ const (
 	keyPrefix   = "planlimit:"
 	receiptsKey = keyPrefix + "{receipts}"
 
-	// Format 1 leaves this field out, and a later one has to set it.
+	// Format 1 leaves this field out. A later one has to set it, and on Cluster
+	// to bear with receipts from this release.
 	versionField = "v"
 	version      = "1"
 
@@ -30,8 +31,8 @@ const (
 	receiptField = 'w' // and then a slot
 )
 
-// These quotas share fields without a name, since most plans
-// have both and each field costs the server a tenth of a decision.
+// These quotas share their fields, which have no name, since most plans have both
+// and each field costs the server a tenth of a decision.
 var pairedNames = [...]string{"day", "month"}
 
 // accountKey escapes the account, so that braces in it cannot end the hash tag.

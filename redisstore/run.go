@@ -172,7 +172,7 @@ func (*skips) String() string { return "skips" }
 // refusal to write, in answer to the only copy, does.
 func (c *command) fail(err error) {
 	if redis.HasErrorPrefix(err, "WRONGTYPE") {
-		c.reject(err.Error()) // there can be no receipt
+		c.reject(c.keys[0] + ": " + err.Error()) // there can be no receipt
 		return
 	}
 	for _, job := range c.jobs {

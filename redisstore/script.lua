@@ -225,17 +225,20 @@ local function charge_log(c, request, values, calls, fit)
   return fit
 end
 
-local function adjust_log(c, request, values)
-  if c.amount < 0 and values[c.slot] and (c.expiry == 0 or c.expiry > request.clock) then
-    values[c.slot] = rewrite_log(c, request, values[c.slot], -c.amount, c.expiry)
+local function adjust_log(c, request)
+  local log = get(c.field)
+  if c.amount < 0 and log and (c.expiry == 0 or c.expiry > request.clock) then
+    log = rewrite_log(c, request, log, -c.amount, c.expiry)
   end
   c.max = math.huge
-  charge_log(c, request, values, 1, 1)
+  charge_log(c, request, { [c.slot] = log }, 1, 1)
 end
 
 -- A row is handled as the list of its numbers. A quota's period starts at
--- row[c.at] and its marks at row[c.marks]. row[MARKED] is nil without marks.
-local MARKED = 11
+-- row[c.at] and its marks at row[c.marks]. read leaves one number too many, so it
+-- takes the second of the marks to tell whether a row has them.
+local FIRST_PERIOD, SECOND_PERIOD, FIRST_MARKS, SECOND_MARKS = 2, 6, 10, 13
+local MARKED = FIRST_MARKS + 1
 
 local function read_row(c, value)
   if not value then return { 0, 0, 0, 0, 0, 0, 0, 0, 0 } end
@@ -252,7 +255,7 @@ end
 local function set_marks(c, row, overage, peak, overage_from)
   if not row[MARKED] then
     if overage + peak + overage_from == 0 then return end
-    for i = 10, 15 do row[i] = 0 end
+    for i = FIRST_MARKS, SECOND_MARKS + 2 do row[i] = 0 end
   end
   row[c.marks], row[c.marks + 1], row[c.marks + 2] = overage, peak, overage_from
 end
@@ -352,12 +355,12 @@ local function adjust_quota(c, request)
   put_row(field, row)
 end
 
-local function adjust(request, values)
+local function adjust(request)
   for _, c in ipairs(request) do
     if c.window == 0 and c.amount > 0 and request.real and c.start > server_second + MAX_SKEW then return SKEWED end
   end
   for _, c in ipairs(request) do
-    if c.window > 0 then adjust_log(c, request, values) else adjust_quota(c, request) end
+    if c.window > 0 then adjust_log(c, request) else adjust_quota(c, request) end
   end
   return 1
 end
@@ -395,7 +398,8 @@ local function read_request(bytes)
   for i = 1, n do
     local name, place, per_key, amount, max, max_overage, window, expiry, start, finish, keep, floor, c
     name, place, per_key, amount, max, max_overage, window, expiry, start, finish, keep, floor, at = read('<Bc0BBddddddddd', bytes, at)
-    -- The first charge to a row reads and writes it for both.
+    -- place is 1 for a day and 2 for a month, of which the first reads and writes
+    -- the row for both. slot is where the stored field comes in values.
     local leader = place > 0 and leaders[per_key]
     local stem, slot = place > 0 and 'q' or name, leader and leader.slot or #fields + 1
     if window > 0 then
@@ -404,7 +408,8 @@ local function read_request(bytes)
     else
       c = { charge = charge_quota, name = name, stem = stem, field = stem, slot = slot, following = false, amount = amount,
         max = max, window = 0, max_overage = max_overage, start = start, finish = finish, keep = keep, floor = floor,
-        at = place == 2 and 6 or 2, marks = place == 2 and 13 or 10, reads = not leader, writes = false }
+        at = place == 2 and SECOND_PERIOD or FIRST_PERIOD, marks = place == 2 and SECOND_MARKS or FIRST_MARKS,
+        reads = not leader, writes = false }
       leader = leader or c
       if place > 0 then leaders[per_key] = leader end
       if amount > 0 then leader.writes, request.spends_quota = true, adjusts == 0 end
@@ -438,7 +443,7 @@ local function run(request, calls)
   end
 
   written, spent = 0, nil
-  local admitted = request.adjusts and adjust(request, values) or request[1] and request[1]:charge(request, values, calls, calls) or calls
+  local admitted = request.adjusts and adjust(request) or request[1] and request[1]:charge(request, values, calls, calls) or calls
   if written > 0 then
     call_for_all('HSET', writes, written)
     wrote = true

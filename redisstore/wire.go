@@ -24,7 +24,11 @@ type command struct {
 
 // newCommand returns the command that applies jobs.
 func (b *backend) newCommand(node string, jobs []*remote.Job) *command {
-	c := b.emptyCommand(jobs, b.nextReceipt())
+	var memory time.Duration
+	for _, job := range jobs {
+		memory = max(memory, job.Memory())
+	}
+	c := b.emptyCommand(jobs, b.nextReceipt(), memory)
 	var (
 		runs     = make([]byte, 0, 40*len(jobs))
 		distinct []*remote.Op // most requests of a batch are alike but for account and key
@@ -55,18 +59,15 @@ func (b *backend) newCommand(node string, jobs []*remote.Job) *command {
 }
 
 // newInquiry returns the command that finds out what became of jobs, and makes
-// sure that they will never be applied if they have not been.
+// sure that they will never be applied if they have not been. That holds for all
+// of their command, which may have had an adjustment for another account.
 func (b *backend) newInquiry(jobs []*remote.Job) *command {
-	c := b.emptyCommand(jobs, jobs[0].Receipt)
+	c := b.emptyCommand(jobs, jobs[0].Receipt, remote.AdjustMemory)
 	c.inquires, c.args = true, append(c.args, false, "")
 	return c
 }
 
-func (b *backend) emptyCommand(jobs []*remote.Job, receipt remote.Receipt) *command {
-	var memory time.Duration
-	for _, job := range jobs {
-		memory = max(memory, job.Memory())
-	}
+func (b *backend) emptyCommand(jobs []*remote.Job, receipt remote.Receipt, memory time.Duration) *command {
 	c := &command{skips: skips{jobs: jobs}, receipt: receipt}
 	c.keys = append(make([]string, 0, 1+len(jobs)), b.receiptKey(jobs[0]))
 	c.args = append(make([]any, 0, 6), &c.skips, string(receiptField)+receipt.Slot, appendNumber(nil, int64(receipt.Seq), int64(memory/time.Second)))
