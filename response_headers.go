@@ -63,30 +63,35 @@ func (c *call) setLimitHeaders(h http.Header) {
 	}
 }
 
+// setXHeaders makes each value just before it is set, since the processor stalls
+// on two insertions in a row into a small map.
 func (c *call) setXHeaders(h http.Header) {
 	if i := c.decisive; i >= 0 {
-		charge := &c.req.Charges[i]
-		limit, left := c.amountText(i, ceiling(charge)), c.decimal(remaining(charge, &c.req.Counts[i]))
-		reset := c.unixText(ceilSeconds(time.Duration(c.resetAt(i))))
-		v := c.values(3)
-		v[0], v[1], v[2] = limit, left, reset
-		h[headerLimit], h[headerRemaining], h[headerReset] = v[0:1:1], v[1:2:2], v[2:3:3]
+		charge, v := &c.req.Charges[i], c.values(3)
+		v[0] = c.amountText(i, ceiling(charge))
+		h[headerLimit] = v[0:1:1]
+		v[1] = c.decimal(remaining(charge, &c.req.Counts[i]))
+		h[headerRemaining] = v[1:2:2]
+		v[2] = c.unixText(ceilSeconds(time.Duration(c.resetAt(i))))
+		h[headerReset] = v[2:3:3]
 	}
 	if c.day.i >= 0 {
-		h[headerLimitDay], h[headerRemainingDay] = c.quotaValues(c.day)
+		c.setQuotaHeaders(h, headerLimitDay, headerRemainingDay, c.day)
 	}
 	if c.month.i >= 0 {
-		h[headerLimitMonth], h[headerRemainingMonth] = c.quotaValues(c.month)
+		c.setQuotaHeaders(h, headerLimitMonth, headerRemainingMonth, c.month)
 	}
 	if c.warning {
 		h[headerWarning] = c.value("true")
 	}
 }
 
-func (c *call) quotaValues(quota pick) (limit, left []string) {
+func (c *call) setQuotaHeaders(h http.Header, limit, left string, quota pick) {
 	v := c.values(2)
-	v[0], v[1] = c.amountText(quota.i, c.req.Charges[quota.i].Max), c.decimal(quota.left)
-	return v[0:1:1], v[1:2:2]
+	v[0] = c.amountText(quota.i, c.req.Charges[quota.i].Max)
+	h[limit] = v[0:1:1]
+	v[1] = c.decimal(quota.left)
+	h[left] = v[1:2:2]
 }
 
 // amountText formats n, which is usually the amount of limit i.
