@@ -135,7 +135,30 @@ func (r *rig) keptFull(limit rule) timing {
 	})
 }
 
+// comparePauses shows how much of a maximum is the machine's, and how much is the
+// price of any large Go heap.
+func comparePauses() {
+	table("Pauses: even traffic on a million accounts, in memory", "limiter", "calls a second", "p99.9", "max")
+	r, accounts := &rig{callers: 1, calls: 5_000_000}, newIDs(1_000_000)
+	show := func(name string, t timing) { row(name, t.rate(), t.quantile(0.999), t.quantile(1)) }
+	show("none, only a microsecond of spinning", r.repeat(func(*caller) bool {
+		for began := time.Now(); time.Since(began) < time.Microsecond; {
+		}
+		return true
+	}))
+	for _, limiter := range contenders() {
+		within(func(s *scope) {
+			h := limiter.wrap(s, fullPlan(true), nothing)
+			r.onceEach(h, accounts)
+			show(limiter.name, r.repeat(func(c *caller) bool { id := c.pick(accounts); return c.call(h, id, id) }))
+		})
+	}
+}
+
 func scaleSuite(*scope) {
+	if wanted("pauses") {
+		comparePauses()
+	}
 	for _, store := range []struct {
 		name string
 		rig  func(*scope) *rig
