@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/sha256"
 	"math"
 	"net/http"
 	"sync/atomic"
@@ -141,11 +142,8 @@ func comparePauses() {
 	table("Pauses: even traffic on a million accounts, in memory", "limiter", "calls a second", "p99.9", "max")
 	r, accounts := &rig{callers: 1, calls: 5_000_000}, newIDs(1_000_000)
 	show := func(name string, t timing) { row(name, t.rate(), t.quantile(0.999), t.quantile(1)) }
-	show("none, only a microsecond of spinning", r.repeat(func(*caller) bool {
-		for began := time.Now(); time.Since(began) < time.Microsecond; {
-		}
-		return true
-	}))
+	block := make([]byte, 2048)
+	show("none, only hashing 2 kB", r.repeat(func(*caller) bool { return sha256.Sum256(block) != [sha256.Size]byte{} }))
 	for _, limiter := range contenders() {
 		within(func(s *scope) {
 			h := limiter.wrap(s, fullPlan(true), nothing)
