@@ -15,6 +15,8 @@ const (
 	failed = -2
 )
 
+const malformedReply = "the script's reply is malformed"
+
 // An answer is what is left to read of some of the script's numbers.
 type answer struct {
 	rest  string
@@ -55,7 +57,7 @@ func (c *command) readReply(reply string) (safe bool) {
 		sections = append(sections, list.section())
 	}
 	if list.short {
-		c.reject("the script's reply is malformed")
+		c.reject(malformedReply)
 		return false
 	}
 	for _, job := range c.jobs {
@@ -65,7 +67,7 @@ func (c *command) readReply(reply string) (safe bool) {
 		case readSections(job.Ops, sections[job.Place:], messages):
 			job.Outcome = remote.Applied
 		default:
-			job.Outcome, job.Err = remote.NotApplied, rejection(job.Account, "the script's reply is malformed")
+			job.Outcome, job.Err = remote.NotApplied, rejection(job.Account, malformedReply)
 		}
 	}
 	return safe

@@ -56,28 +56,39 @@ func periodsIn(account string, fields map[string]string) ([]ledger.Period, error
 		if !isQuota {
 			continue
 		}
-		counter, _, _ = strings.Cut(counter, string(closedMark))
-		name, digest, perKey := strings.Cut(counter, string(keyMark))
-		names := []string{name}
-		if name == "" {
-			names = pairedNames[:]
-		}
-		id, err := remote.ParseID(name, digest)
-		records, sound := parseRow(value)
-		sound = sound && err == nil && perKey == (digest != "")
-		for i, record := range records {
-			if sound && record != (count.Record{}) {
-				if sound = i < len(names) && remote.Possible(record); sound {
-					id.Name = names[i]
-					periods = append(periods, record.Period(account, id))
-				}
-			}
-		}
-		if !sound {
+		found, ok := periodsOf(account, counter, value)
+		if !ok {
 			return nil, fmt.Errorf("account %q has a malformed field %.120q", account, field)
 		}
+		periods = append(periods, found...)
 	}
 	return periods, nil
+}
+
+// periodsOf returns the periods in one field, given without its kind.
+func periodsOf(account, counter, row string) (periods []ledger.Period, ok bool) {
+	counter, _, _ = strings.Cut(counter, string(closedMark))
+	name, digest, perKey := strings.Cut(counter, string(keyMark))
+	id, err := remote.ParseID(name, digest)
+	records, ok := parseRow(row)
+	if !ok || err != nil || perKey && digest == "" {
+		return nil, false
+	}
+	names := []string{name}
+	if name == "" {
+		names = pairedNames[:]
+	}
+	for i, record := range records {
+		if record == (count.Record{}) {
+			continue
+		}
+		if i >= len(names) || !remote.Possible(record) {
+			return nil, false
+		}
+		id.Name = names[i]
+		periods = append(periods, record.Period(account, id))
+	}
+	return periods, true
 }
 
 // parseRow returns the two periods in the value of a quota's field. One that is

@@ -340,19 +340,26 @@ local function charge_quota(c, request, values, calls, fit)
   return fit
 end
 
+-- Returns the field and row that an adjustment is for, and whether its period is
+-- there already. Without a field there is no period and no reason to keep one.
+local function named_period(c)
+  local open = read_row(c, get(c.field))
+  if open[c.at + 1] == c.finish then return c.field, open, true end
+  local field = closed_field(c, c.finish)
+  local closed = read_row(c, get(field))
+  if closed[c.at + 1] > 0 then return field, closed, true end
+  if c.amount > 0 and c.finish > open[c.at] then return c.field, open, false end
+  if c.amount > 0 and c.keep > 0 then return field, closed, false end
+  return nil, closed, true
+end
+
 local function adjust_quota(c, request)
-  local field, row, stays = c.field, read_row(c, get(c.field)), true
-  if row[c.at + 1] ~= c.finish then
-    local closed = read_row(c, get(closed_field(c, c.finish)))
-    stays = closed[c.at + 1] > 0
-    if stays or c.amount <= 0 or c.finish <= row[c.at] then field, row = closed_field(c, c.finish), closed end
-    if not stays and (c.amount <= 0 or row == closed and c.keep == 0) then
-      find_period(c, request, row, true) -- which reports that there is none
-      return
-    end
+  local field, row, stays = named_period(c)
+  local opens, from, to, used, overage = find_period(c, request, row, stays)
+  if field then
+    add_to_period(c, request, row, c.amount, opens, from, to, used, overage)
+    put_row(field, row)
   end
-  add_to_period(c, request, row, c.amount, find_period(c, request, row, stays))
-  put_row(field, row)
 end
 
 local function adjust(request)
@@ -437,7 +444,8 @@ local function run(request, calls)
     local field = c.stem .. suffix
     c.field, fields[c.slot] = field, field
   end
-  local values = call('HMGET', key, unpack(fields))
+  -- Adjustments may name a field twice, so they get each as they come to it.
+  local values = call('HMGET', key, unpack(fields, 1, request.adjusts and 1 or #fields))
   if values[1] and values[1] ~= VERSION then
     error('the account is stored in format ' .. sub(values[1], 1, 16) .. ', and this release reads format ' .. VERSION, 0)
   end

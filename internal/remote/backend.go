@@ -25,10 +25,10 @@ const (
 
 // A Backend talks to one kind of server.
 type Backend interface {
-	// Run applies each job atomically, its ops in order; or if the job is
-	// InDoubt, finds out whether it was applied and makes sure that it never will
-	// be otherwise. It passes every job to finish exactly once, with its Outcome
-	// set, within a few seconds even if Run itself is stuck. Jobs are for
+	// Run applies each job's ops in order, each whole or not at all; or if the
+	// job is InDoubt, finds out whether it was applied and makes sure that it never
+	// will be otherwise. It passes every job to finish exactly once, with its
+	// Outcome set, within a few seconds even if Run itself is stuck. Jobs are for
 	// different accounts.
 	Run(ctx context.Context, jobs []*Job, finish func([]*Job))
 
