@@ -61,7 +61,7 @@ func (c *call) decide(ctx context.Context, groups []string, cost int64) {
 	switch {
 	case cost == 1 && len(groups) == 0 && len(c.caller.Overrides) == 0 && c.caller.BillingAnchor.IsZero():
 		c.useUsualCharges()
-	case validCost(cost):
+	case validCount(cost):
 		c.useLimits(groups, cost)
 	default:
 		c.fail(checkCost(cost))
@@ -70,10 +70,8 @@ func (c *call) decide(ctx context.Context, groups []string, cost int64) {
 	c.charge(ctx)
 }
 
-func validCost(cost int64) bool { return 0 <= cost && cost <= ledger.MaxCount }
-
 func checkCost(cost int64) error {
-	if !validCost(cost) {
+	if !validCount(cost) {
 		return fmt.Errorf("planlimit: the cost is %d: use from 0 to 2^53", cost)
 	}
 	return nil
@@ -105,10 +103,10 @@ func (c *call) charge(ctx context.Context) {
 	}
 	admitted, err := c.send(ctx)
 	if err != nil {
-		c.failStore(ctx, err)
+		c.failStore(ctx, storeError(err))
 		return
 	}
-	c.summarize()
+	c.decisive = c.summarize()
 	switch {
 	case c.hopeless >= 0:
 		c.req.Counts[c.hopeless].Refused = true

@@ -20,38 +20,28 @@ func Middleware(store Store, plans Plans, identify Identify, opts ...Option) fun
 // writes a refusal. Every pass through it charges, so mount it once. No method
 // or header gets a request past it, so CORS middleware goes outside.
 func (l *Limiter) Handler(next http.Handler) http.Handler {
-	limited := &gate{l, &plainRoute, next}
-	if l.skip == nil {
-		return limited
-	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if l.skip(r) {
+		if l.skip != nil && l.skip(r) {
 			next.ServeHTTP(w, r)
 		} else {
-			limited.ServeHTTP(w, r)
+			l.serve(w, r, next, &plainRoute)
 		}
 	})
 }
 
-// A gate makes a request's first decision, and lets it on to next if it is served.
-type gate struct {
-	*Limiter
-	route *route
-	next  http.Handler
-}
-
-func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := g.newCall()
+// serve makes a request's first decision, and lets it on to next if it is served.
+func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
+	c := l.newCall()
 	var err error
-	if c.caller, err = g.identify(r); err != nil {
+	if c.caller, err = l.identify(r); err != nil {
 		c.failIdentify(r.Context(), err)
 	} else {
-		c.decide(r.Context(), g.route.groups, g.route.costOf(r))
+		c.decide(r.Context(), rt.groups, rt.costOf(r))
 	}
-	if (g.receipts || g.hasRoutes.Load()) && c.served() {
-		c.serveWithReceipt(w, r, g.next)
+	if (l.receipts || l.hasRoutes.Load()) && c.served() {
+		c.serveWithReceipt(w, r, next)
 	} else if c.conclude(w, r) {
-		g.next.ServeHTTP(w, r)
+		next.ServeHTTP(w, r)
 	}
 }
 

@@ -164,7 +164,8 @@ func (l *limit) check(namesake *limit) error {
 
 const amountRule = "use from 0 to 2^53, or Unlimited"
 
-func validAmount(n int64) bool { return 0 <= n && n <= ledger.MaxCount || n == Unlimited }
+func validCount(n int64) bool  { return 0 <= n && n <= ledger.MaxCount }
+func validAmount(n int64) bool { return validCount(n) || n == Unlimited }
 
 // amount returns what a request of the given cost counts against l.
 func (l *limit) amount(cost int64) int64 {

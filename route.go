@@ -97,10 +97,9 @@ func (l *Limiter) Route(opts ...RouteOption) func(http.Handler) http.Handler {
 		if rt.records != nil {
 			next = l.checkBatch(next, rt)
 		}
-		first := &gate{l, rt, next}
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if rec := l.receiptIn(r.Context()); rec == nil {
-				first.ServeHTTP(w, r)
+				l.serve(w, r, next, rt)
 			} else if rec.enter(w, r, rt) {
 				next.ServeHTTP(w, r)
 			}

@@ -124,8 +124,6 @@ func (c *call) takeCounts(adjusted *call) {
 		}
 	}
 	if c.counted {
-		blamed := c.decisive
-		c.summarize()
-		c.decisive = blamed
+		c.summarize() // the limit that refused stays decisive
 	}
 }

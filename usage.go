@@ -41,7 +41,7 @@ func (c *call) read(ctx context.Context, limits ...*limit) error {
 // After an error that is [ledger.ErrPending] the store goes on trying, so do not
 // repeat the credit. After any other, no count has changed.
 func (l *Limiter) Credit(ctx context.Context, caller Caller, limit string, amount int64) error {
-	if amount < 0 || amount > ledger.MaxCount {
+	if !validCount(amount) {
 		return fmt.Errorf("planlimit: the credit is %d: use from 0 to 2^53", amount)
 	}
 	c := l.newCall()

@@ -1,8 +1,6 @@
 package planlimit
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -103,7 +101,7 @@ func (h *usageHandler) answer(c *call, r *http.Request) (none usagepage.Document
 	}
 	report, err := c.usageReport(ctx)
 	if err != nil {
-		c.failStore(ctx, cmp.Or(errors.Unwrap(err), err)) // which wraps it again
+		c.failStore(ctx, err)
 		return none
 	}
 	doc, err := h.page.Render(r, report)

@@ -48,13 +48,9 @@ type pick struct {
 	left int64
 }
 
-func (p *pick) consider(i int, left int64) {
-	if left < p.left {
-		p.i, p.left = i, left
-	}
-}
-
-func (c *call) summarize() {
+// summarize fills in the summary's quotas and warning, and returns the index of
+// the limit that is nearest to refusing.
+func (c *call) summarize() int {
 	none := pick{-1, Unlimited}
 	tightest := none
 	c.day, c.month, c.warning = none, none, false
@@ -70,7 +66,9 @@ func (c *call) summarize() {
 			if kind == daily {
 				shown = &c.day
 			}
-			shown.consider(i, count.Room(charge.Max, n.Used, n.Overage))
+			if left := count.Room(charge.Max, n.Used, n.Overage); left < shown.left {
+				*shown = pick{i, left}
+			}
 			c.warning = c.warning || c.warns(charge.Max, n.Used-n.Overage)
 		}
 		if charge.MaxOverage == Unlimited {
@@ -80,7 +78,7 @@ func (c *call) summarize() {
 			tightest = pick{i, left}
 		}
 	}
-	c.decisive = tightest.i
+	return tightest.i
 }
 
 func (c *call) decisiveLimit() *limit {
@@ -101,7 +99,7 @@ func (c *call) refuse(ctx context.Context) {
 		}
 	}
 	if worst < 0 {
-		c.failStore(ctx, errors.New("it refused a request but none of its charges"))
+		c.failStore(ctx, storeError(errors.New("it refused a request but none of its charges")))
 		return
 	}
 	c.counted, c.decisive, c.reason = true, worst, limitReasons[c.limits[worst].kind]
@@ -133,9 +131,9 @@ func (c *call) fail(err error) {
 
 const storeFailedWait = time.Second
 
-// failStore refuses a call that the store did not decide.
+// failStore refuses a call that the store did not decide. err is from storeError.
 func (c *call) failStore(ctx context.Context, err error) {
-	c.reason, c.err, c.wait = storeFailed, storeError(err), storeFailedWait
+	c.reason, c.err, c.wait = storeFailed, err, storeFailedWait
 	if ctx.Err() != nil {
 		c.hangUp(ctx)
 	}

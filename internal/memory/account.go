@@ -78,10 +78,9 @@ func (a *account) setID(id string) {
 }
 
 func (a *account) setClock(clock ledger.Clock) {
-	if s := *a.shape; s.clock != clock {
-		s.clock = clock
-		a.shape = s.intern()
-	}
+	s := *a.shape
+	s.clock = clock
+	a.shape = s.intern()
 }
 
 func (a *account) name() string {
@@ -149,7 +148,7 @@ func (a *account) otherLog(id count.ID, create bool) *count.Log {
 
 // inline returns the index in a.quotas of the quota that c is for, or -1.
 func (a *account) inline(r *ledger.Request, c *ledger.Charge) int {
-	if !c.PerKey || r.Key == (ledger.Key{}) {
+	if r.KeyOf(c) == (ledger.Key{}) {
 		for i := range a.quotas {
 			if a.shape.quotas[i] == c.Name && !a.vacant(i) {
 				return i

@@ -108,7 +108,7 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted
 		return false, true
 	}
 	found.rehint()
-	if (a.shape.clock != nil || r.Clock != nil) && r.Writes() {
+	if a.shape.clock != r.Clock && r.Writes() {
 		a.setClock(r.Clock)
 	}
 	if isNew && !a.empty() {
