@@ -86,8 +86,8 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	for _, opt := range opts {
 		opt(b)
 	}
-	// With two lanes, this process prepares one batch while the server runs another.
-	return &Store{remote.New(b, remote.Config{Lanes: 2, Patience: 25 * time.Millisecond, Logger: b.logger}), b}, nil
+	// With two workers, this process prepares one batch while the server runs another.
+	return &Store{remote.New(b, remote.Config{Workers: 2, SlowAfter: 25 * time.Millisecond, Logger: b.logger}), b}, nil
 }
 
 // Charge implements planlimit.Store.

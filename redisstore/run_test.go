@@ -101,7 +101,7 @@ func TestJobsInDoubtLearnTheirFateApart(t *testing.T) {
 	inquire(delayed)
 	require.Equal(t, remote.NotApplied, delayed.Outcome)
 	fence := client.HGet(t.Context(), receiptsKey, string(receiptField)+command.receipt.Slot).Val()
-	require.GreaterOrEqual(t, number(fence, 0), now+int64(remote.AdjustMemory/time.Second), "another job may have been an adjustment")
+	require.GreaterOrEqual(t, number(fence, 0), now+int64(remote.AdjustTTL/time.Second), "another job may have been an adjustment")
 	send(command)
 	require.Zero(t, client.Exists(t.Context(), accountKey("", "delayed")).Val(), "a command that was given up is never applied")
 }

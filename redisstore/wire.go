@@ -26,7 +26,7 @@ type command struct {
 func (b *backend) newCommand(node string, jobs []*remote.Job) *command {
 	var memory time.Duration
 	for _, job := range jobs {
-		memory = max(memory, job.Memory())
+		memory = max(memory, job.ReceiptTTL())
 	}
 	c := b.emptyCommand(jobs, b.nextReceipt(), memory)
 	var (
@@ -62,7 +62,7 @@ func (b *backend) newCommand(node string, jobs []*remote.Job) *command {
 // sure that they will never be applied if they have not been. That holds for all
 // of their command, which may have had an adjustment for another account.
 func (b *backend) newInquiry(jobs []*remote.Job) *command {
-	c := b.emptyCommand(jobs, jobs[0].Receipt, remote.AdjustMemory)
+	c := b.emptyCommand(jobs, jobs[0].Receipt, remote.AdjustTTL)
 	c.inquires, c.args = true, append(c.args, false, "")
 	return c
 }

@@ -16,8 +16,8 @@ func NewPostgres(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error
 	if db == nil {
 		return nil, errNilDB
 	}
-	// Two lanes are as many connections as database/sql keeps idle by default.
-	return open(ctx, db, &postgres, remote.Config{Lanes: 2, Patience: 100 * time.Millisecond}, opts)
+	// Two workers are as many connections as database/sql keeps idle by default.
+	return open(ctx, db, &postgres, remote.Config{Workers: 2, SlowAfter: 100 * time.Millisecond}, opts)
 }
 
 var postgres = dialect{

@@ -18,7 +18,7 @@ func receiptKey(r remote.Receipt) rowKey { return rowKey{Part: r.Slot} }
 func receiptState(r remote.Receipt) string { return "w " + strconv.FormatUint(r.Seq, 10) }
 
 func (c *changes) saveReceipt(r remote.Receipt, now time.Time) {
-	expires := now.Add(remote.AdjustMemory + time.Hour).Truncate(time.Hour)
+	expires := now.Add(remote.AdjustTTL + time.Hour).Truncate(time.Hour)
 	c.save(receiptKey(r), receiptState(r), expires.Unix())
 }
 

@@ -30,8 +30,8 @@ func NewSQLite(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) 
 	if mode != "wal" {
 		return nil, fmt.Errorf("sqlstore: the journal mode stays %q instead of WAL: open a file on a local disk, or use the memory store", mode)
 	}
-	// SQLite has one writer at a time, so a second lane would only wait.
-	return open(ctx, db, &sqlite, remote.Config{Lanes: 1, Patience: time.Minute}, opts)
+	// SQLite has one writer at a time, so a second worker would only wait.
+	return open(ctx, db, &sqlite, remote.Config{Workers: 1, SlowAfter: time.Minute}, opts)
 }
 
 var sqlite = dialect{

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// AdjustMemory is the longest [Job.Memory].
-	AdjustMemory = 24 * time.Hour
+	// AdjustTTL is the longest [Job.ReceiptTTL].
+	AdjustTTL = 24 * time.Hour
 
 	// SandboxGrace is how much longer a backend keeps what was written under a
 	// replaced clock, which may stand still, than it would in real time.
@@ -64,20 +64,20 @@ type Job struct {
 	made      time.Time
 }
 
-// Memory returns how long the server must be able to tell whether it applied j.
+// ReceiptTTL returns how long the server must be able to tell whether it applied j.
 // Forgetting a charge means at worst that it is not given back; an adjustment
 // would be applied twice.
-func (j *Job) Memory() time.Duration {
-	memory := 2 * time.Minute
+func (j *Job) ReceiptTTL() time.Duration {
+	ttl := 2 * time.Minute
 	for _, op := range j.Ops {
 		if op.Adjust {
-			return AdjustMemory
+			return AdjustTTL
 		}
 		if slices.ContainsFunc(op.Charges, func(c ledger.Charge) bool { return !c.Rolling() }) {
-			memory = time.Hour
+			ttl = time.Hour
 		}
 	}
-	return memory
+	return ttl
 }
 
 // Withdrawn reports whether the job must no longer be sent, as one of its callers

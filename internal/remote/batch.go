@@ -18,17 +18,17 @@ const (
 // makeReady queues a for the next batch. The caller holds s.mu.
 func (s *Store) makeReady(a *account) {
 	s.ready = append(s.ready, a)
-	if s.running < s.Lanes {
+	if s.running < s.Workers {
 		s.running++
-		go s.lane()
+		go s.work()
 	}
 }
 
-// lane sends batches until nothing is ready. There is no timer to fill them:
+// work sends batches until nothing is ready. There is no timer to fill them:
 // a batch is whatever arrived while the last one was away.
-func (s *Store) lane() {
+func (s *Store) work() {
 	for jobs := s.take(); len(jobs) > 0; jobs = s.take() {
-		successor := time.AfterFunc(s.Patience, s.lane)
+		successor := time.AfterFunc(s.SlowAfter, s.work)
 		s.backend.Run(s.ctx, jobs, s.finish)
 		if !successor.Stop() {
 			return
@@ -37,7 +37,7 @@ func (s *Store) lane() {
 	}
 }
 
-// take returns the next batch or, if there is none, gives up the lane.
+// take returns the next batch or, if there is none, ends the worker.
 func (s *Store) take() []*Job {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -176,7 +176,7 @@ func (s *Store) conclude(job *Job) (lost []error) {
 			continue
 		case job.Outcome == Applied:
 			err = op.Err
-		case op.Adjust && time.Since(job.made) > AdjustMemory-time.Hour:
+		case op.Adjust && time.Since(job.made) > AdjustTTL-time.Hour:
 			err = unknownFate(op, errForgotten)
 		case op.Adjust && !errors.Is(job.Err, ledger.ErrRejected), !op.gone && job.Err == nil:
 			again = append(again, op)

@@ -25,9 +25,9 @@ var (
 
 // Config tunes a Store to its backend.
 type Config struct {
-	Lanes    int           // how many batches are under way at once
-	Patience time.Duration // how long a batch may hold its lane
-	Logger   *slog.Logger  // nil for the default
+	Workers   int           // how many batches are under way at once
+	SlowAfter time.Duration // how long a batch may take before another worker replaces its own
+	Logger    *slog.Logger  // nil for the default
 }
 
 // A Store is the writing half of a planlimit.Store.
@@ -45,7 +45,7 @@ type Store struct {
 	mu       sync.Mutex
 	accounts map[accountID]*account // those that are ready, under way or backing off
 	ready    []*account
-	running  int // lanes
+	running  int // workers
 	ops      int
 	lastErr  error         // of the latest job
 	drained  chan struct{} // made by Close, and closed once accounts is empty

@@ -51,7 +51,7 @@ func admit(job *Job) (amounts []int64) {
 }
 
 func start(t *testing.T, backend script) *Store {
-	s := New(backend, Config{Lanes: 1, Patience: 48 * time.Hour, Logger: slog.New(slog.DiscardHandler)})
+	s := New(backend, Config{Workers: 1, SlowAfter: 48 * time.Hour, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(func() {
 		_ = s.Close()
 		time.Sleep(2 * time.Hour) // for the script to return
@@ -118,7 +118,7 @@ func TestTimedOutRequestIsNeverSent(t *testing.T) {
 		s := start(t, eachJob(time.Second, func(job *Job) { sent = append(sent, admit(job)...) }))
 		var calls sync.WaitGroup
 		for amount, timeout := range []time.Duration{
-			time.Minute,             // holds the lane
+			time.Minute,             // holds the worker
 			500 * time.Millisecond,  // times out in the queue
 			1500 * time.Millisecond, // times out in a job, before that is sent
 			time.Minute,             // shares that job
@@ -173,7 +173,7 @@ func TestAdjustmentsKeepTheirOrder(t *testing.T) {
 func TestAdjustmentOfUnknownFateIsNotRepeated(t *testing.T) {
 	for name, settle := range map[string]func(*Job){
 		"the server has forgotten": func(job *Job) {
-			time.Sleep(AdjustMemory)
+			time.Sleep(AdjustTTL)
 			job.Outcome = NotApplied
 		},
 		"the account cannot be read": func(job *Job) { job.Outcome, job.Err = NotApplied, ledger.ErrRejected },
@@ -200,7 +200,7 @@ func TestLostAdjustmentIsLogged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
 		s := New(eachJob(time.Second, func(job *Job) { job.Err = ledger.ErrRejected }),
-			Config{Lanes: 1, Patience: time.Hour, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+			Config{Workers: 1, SlowAfter: time.Hour, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		require.ErrorIs(t, s.Adjust(within(t, 0), request("acme", -7)), ledger.ErrPending)
 		require.NoError(t, s.Close())
 		synctest.Wait()
@@ -235,7 +235,7 @@ func TestStuckBatchGivesUpItsLane(t *testing.T) {
 			}
 			admit(job)
 		}))
-		s.Patience = 25 * time.Millisecond
+		s.SlowAfter = 25 * time.Millisecond
 		_, err := s.Charge(within(t, time.Millisecond), request("stuck", 1))
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		admitted, err := s.Charge(within(t, 50*time.Millisecond), request("other", 1))
