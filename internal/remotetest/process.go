@@ -76,7 +76,7 @@ func startProcess(t *testing.T, target Target, name string) *process {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	p := &process{cmd: exec.Command(self), client: http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16}}}
-	p.cmd.Env = append(os.Environ(), sourceVariable+"="+target.source(), nameVariable+"="+name)
+	p.cmd.Env = append(os.Environ(), sourceVariable+"="+target.distant(t), nameVariable+"="+name)
 	p.cmd.Stderr = os.Stderr
 	_, err = p.cmd.StdinPipe()
 	require.NoError(t, err)

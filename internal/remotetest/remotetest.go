@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -76,11 +77,26 @@ func (target Target) Store(t *testing.T) Store {
 	return target.open(t, target.source(), quiet)
 }
 
-// Proxied is like [Target.Store], with a proxy on the way to the server.
+// Proxied is like [Target.Store], with a proxy on the way to the server. Its round
+// trip is a millisecond, until the test sets another.
 func (target Target) Proxied(t *testing.T) (Store, *testserver.Proxy) {
 	t.Helper()
-	proxy := testserver.NewProxy(t, target.Server.Addr)
+	proxy := target.proxy(t)
 	return target.open(t, target.Source(proxy.Addr), quiet), proxy
+}
+
+func (target Target) proxy(t *testing.T) *testserver.Proxy {
+	proxy := testserver.NewProxy(t, target.Server.Addr)
+	proxy.SetDelay(time.Millisecond)
+	return proxy
+}
+
+// distant returns a source that is a millisecond away, if the target has a server.
+func (target Target) distant(t *testing.T) string {
+	if target.Server == nil {
+		return target.File
+	}
+	return target.Source(target.proxy(t).Addr)
 }
 
 func (target Target) open(t *testing.T, source string, logger *slog.Logger) Store {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // A Fault is what a [Proxy] does to a command.
@@ -25,6 +26,7 @@ type Proxy struct {
 
 	target string
 	work   sync.WaitGroup
+	delay  atomic.Int64 // a time.Duration
 
 	mu        sync.Mutex
 	conns     map[net.Conn]bool
@@ -60,6 +62,10 @@ func NewProxy(t T, target string) *Proxy {
 	})
 	return p
 }
+
+// SetDelay adds roundTrip to the time from each command to its reply, on open
+// connections too. Commands arrive at once, and their replies are held back.
+func (p *Proxy) SetDelay(roundTrip time.Duration) { p.delay.Store(int64(roundTrip)) }
 
 // Once makes a fault of the next command that contains a trigger, in any case.
 // Several triggers must come in turn on one connection, and the last has the fault.
@@ -157,11 +163,13 @@ func (p *Proxy) serve(client net.Conn) {
 		defer close(replied)
 		defer server.Close()
 		defer client.Close()
+		replies := newDelayLine(client)
+		defer replies.close()
 		relay(server, func(reply []byte) bool {
 			switch Fault(pending.Load()) {
 			case 0:
-				_, err := client.Write(reply)
-				return err == nil
+				replies.write(reply, time.Duration(p.delay.Load()))
+				return true
 			case DropAndDown:
 				p.Down()
 			case StallReply:
