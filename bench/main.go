@@ -1,10 +1,13 @@
 // Command bench measures planlimit beside other limiters, and prints Markdown
 // tables. Run nothing else on the machine meanwhile.
 //
-//	go run . [-rounds n] [-only regexp] [-alone] [-cpuprofile file] [suite ...]
+//	go run . [-rounds n] [-only regexp] [-alone] [-for duration] [-cpuprofile file] [suite ...]
 //
 // Without a suite it runs middleware, memory and accuracy, which need only Go.
-// The others are features, scale, redis, sql, wrk and soak.
+// The others are features, scale, redis, sql, network, wrk and soak. For example,
+// 200 callers on any number of replicas, with PostgreSQL 1 ms away:
+//
+//	go run . -only 'PostgreSQL: 1 ms, 200/' network
 package main
 
 import (
@@ -18,6 +21,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"time"
 )
 
 var suites = map[string]func(*scope){
@@ -28,6 +32,7 @@ var suites = map[string]func(*scope){
 	"scale":      scaleSuite,
 	"redis":      redisSuite,
 	"sql":        sqlSuite,
+	"network":    networkSuite,
 	"wrk":        wrkSuite,
 	"soak":       soakSuite,
 }
@@ -36,6 +41,7 @@ var (
 	only       = flag.String("only", "", "run only the rows whose name matches this `regexp`")
 	rounds     = flag.Int("rounds", 1, "measure this `many` times by turns, and report medians")
 	alone      = flag.Bool("alone", false, "leave out the peers, as for a profile")
+	remoteRun  = flag.Duration("for", 1500*time.Millisecond, "measure each row on a server for this `long`")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 )
 

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -14,10 +15,7 @@ import (
 	"github.com/planlimit/planlimit/internal/testserver"
 )
 
-const (
-	remoteRun = 3 * time.Second
-	forever   = time.Hour
-)
+const forever = time.Hour
 
 type redisContender struct {
 	name  string
@@ -43,23 +41,23 @@ func redisContenders() []redisContender {
 	if *alone {
 		return all
 	}
-	for _, rules := range [][]rule{fullPlan(true), oneLimit(true)} {
-		limits := map[int]string{1: ", one limit", 3: ", three limits"}[len(rules)]
-		all = append(all, redisContender{"redis_rate" + limits, func(_ *scope, client redis.UniversalClient) decider {
-			limiter := redis_rate.NewLimiter(client)
-			return inTurn(rules, func(ctx context.Context, key string, r rule) bool {
-				result, err := limiter.Allow(ctx, key, redis_rate.Limit{Rate: r.n, Burst: r.n, Period: r.period})
-				return err == nil && result.Allowed > 0
-			})
-		}}, redisContender{"ulule" + limits, func(_ *scope, client redis.UniversalClient) decider {
-			store := must(ululeredis.NewStore(client))
-			return inTurn(rules, func(ctx context.Context, key string, r rule) bool {
-				result, err := store.Get(ctx, key, ulule.Rate{Period: r.period, Limit: int64(r.n)})
-				return err == nil && !result.Reached
-			})
-		}})
-	}
-	return all
+	return slices.Concat(all, redisPeers(fullPlan(true), ", three limits"), redisPeers(oneLimit(true), ", one limit"))
+}
+
+func redisPeers(rules []rule, suffix string) []redisContender {
+	return []redisContender{{"redis_rate" + suffix, func(_ *scope, client redis.UniversalClient) decider {
+		limiter := redis_rate.NewLimiter(client)
+		return inTurn(rules, func(ctx context.Context, key string, r rule) bool {
+			result, err := limiter.Allow(ctx, key, redis_rate.Limit{Rate: r.n, Burst: r.n, Period: r.period})
+			return err == nil && result.Allowed > 0
+		})
+	}}, {"ulule" + suffix, func(_ *scope, client redis.UniversalClient) decider {
+		store := must(ululeredis.NewStore(client))
+		return inTurn(rules, func(ctx context.Context, key string, r rule) bool {
+			result, err := store.Get(ctx, key, ulule.Rate{Period: r.period, Limit: int64(r.n)})
+			return err == nil && !result.Reached
+		})
+	}}}
 }
 
 // redisServers are the servers under test.

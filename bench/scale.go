@@ -37,7 +37,7 @@ func (r *rig) ownClock() planlimit.Option {
 func (r *rig) advance(d time.Duration) { r.nanos.Add(int64(d)) }
 
 func (r *rig) repeat(op func(*caller) bool) timing {
-	return timeEach(r.callers, r.calls, remoteRun, func(c *caller, _ int) bool { return op(c) })
+	return timeEach(r.callers, r.calls, *remoteRun, func(c *caller, _ int) bool { return op(c) })
 }
 
 func (r *rig) onceEach(h http.Handler, accounts ids) timing {

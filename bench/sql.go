@@ -33,7 +33,10 @@ func sqlSuite(*scope) {
 					within(func(s *scope) { measure("planlimit, full plan", deciding(database.store(s, db), fullPlan(true))) })
 					for _, pool := range database.pools {
 						if !*alone {
-							measure(fmt.Sprintf("one UPSERT, pool of %d", pool), upserting(s, db, pool))
+							db.SetMaxOpenConns(pool)
+							db.SetMaxIdleConns(pool)
+							createUsageTable(db)
+							measure(fmt.Sprintf("one UPSERT, pool of %d", pool), upserting(s, db))
 						}
 					}
 				})
@@ -42,13 +45,14 @@ func sqlSuite(*scope) {
 	}
 }
 
-// upserting is the usual hand-written monthly quota. It runs in the database that
-// the store has used, so its commits are just as durable.
-func upserting(s *scope, db *sql.DB, pool int) decider {
-	db.SetMaxOpenConns(pool)
-	db.SetMaxIdleConns(pool)
+func createUsageTable(db *sql.DB) {
 	must(db.Exec(`DROP TABLE IF EXISTS usage`))
 	must(db.Exec(`CREATE TABLE usage (account text, month text, used bigint NOT NULL, PRIMARY KEY (account, month))`))
+}
+
+// upserting is the usual hand-written monthly quota. It runs in the database that
+// the store has used, so its commits are just as durable.
+func upserting(s *scope, db *sql.DB) decider {
 	upsert := closing(s, must(db.Prepare(`
 		INSERT INTO usage VALUES ($1, '2028-01', 1)
 		ON CONFLICT (account, month) DO UPDATE SET used = usage.used + 1 WHERE usage.used < $2 RETURNING used`)))

@@ -79,5 +79,5 @@ func (l load) prepare(decide decider) ids {
 }
 
 func (l load) run(decide decider, accounts ids) timing {
-	return timeEach(l.callers, 5_000_000, remoteRun, func(c *caller, _ int) bool { return decide(c.pick(accounts)) })
+	return timeEach(l.callers, 5_000_000, *remoteRun, func(c *caller, _ int) bool { return decide(c.pick(accounts)) })
 }

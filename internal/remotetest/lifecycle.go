@@ -70,7 +70,7 @@ func skewIsRefused(t *testing.T, target Target) {
 // the stored count is exactly the 200s: what was in flight is served or given back.
 func Restart(t *testing.T, target Target) {
 	const restarts, clients = 3, 16
-	store := target.Store(t)
+	store, _ := target.Proxied(t)
 	s := NewService(t, store, planlimit.PerSecond(1e6), planlimit.PerMonth(1e9)).
 		With(planlimit.WithStoreTimeout(250 * time.Millisecond))
 	load := StartLoad(t, clients, func(client int) int { return s.Status(strconv.Itoa(client % 4)) })
