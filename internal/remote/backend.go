@@ -62,6 +62,8 @@ type Job struct {
 	withdrawn atomic.Bool
 	account   *account
 	made      time.Time
+	wanted    int  // ops, less the charges whose callers have gone
+	doubted   bool // it has been InDoubt
 }
 
 // ReceiptTTL returns how long the server must be able to tell whether it applied j.
@@ -80,8 +82,8 @@ func (j *Job) ReceiptTTL() time.Duration {
 	return ttl
 }
 
-// Withdrawn reports whether the job must no longer be sent, as one of its callers
-// has gone or an attempt was given up. It may be called at any time.
+// Withdrawn reports whether the job must no longer be sent, as all of its callers
+// have gone or an attempt was given up. It may be called at any time.
 func (j *Job) Withdrawn() bool { return j.withdrawn.Load() }
 
 // Withdraw makes [Job.Withdrawn] true.
@@ -94,10 +96,16 @@ type Op struct {
 	Admitted bool
 	Err      error
 
-	done chan struct{}
-	job  *Job // nil while the op is waiting
-	gone bool // nobody waits for the answer
+	done    chan struct{}
+	job     *Job // nil while the op is waiting
+	gone    bool // nobody waits for the answer
+	tracked bool // see Tracked
 }
+
+// ErrSetup marks a job's error that lasts until somebody fixes the server or the
+// client, such as a missing permission. It is no outage, so charges fail with it
+// at once. But it is no fault of the request either, so adjustments wait for the fix.
+var ErrSetup = fmt.Errorf("%w: its set-up must be fixed", ledger.ErrRejected)
 
 // ErrSkew is the error of a charge to a period that is far from the server's
 // clock. Stored periods never move back, so one bad clock could otherwise put an

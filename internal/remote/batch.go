@@ -51,15 +51,16 @@ func (s *Store) take() []*Job {
 		switch a := s.ready[taken]; {
 		case s.ctx.Err() != nil:
 			s.dismiss(a)
-		case a.doubt != nil:
-			a.doubt.Err = nil
-			jobs, size = append(jobs, a.doubt), size+len(a.doubt.Ops)
+		case a.job != nil:
+			a.job.Err = nil
+			jobs, size = append(jobs, a.job), size+len(a.job.Ops)
 		case len(a.waiting) == 0:
 			s.remove(a)
 		default:
 			job := &fresh[len(jobs)]
 			job.Limiter, job.Account, job.account, job.made = a.id.limiter, a.id.account, a, now
 			job.Ops = a.takeOps(maxBatch - size)
+			a.job, job.wanted = job, len(job.Ops)
 			for _, op := range job.Ops {
 				op.job = job
 			}
@@ -75,39 +76,24 @@ func (s *Store) take() []*Job {
 
 // takeOps returns up to n waiting ops, as a rule the oldest.
 //
-// Once a steady stream has fallen behind, its oldest op is always about to time
-// out, and would withdraw every job before it is sent. So after such a job the
-// newer half of the charges goes first. Adjustments keep their order.
+// Once a steady stream has fallen behind, its oldest ops are always about to time
+// out, and would be applied only to be given back. So then the newest charges go
+// first. Adjustments keep their order.
 func (a *account) takeOps(n int) (ops []*Op) {
-	older := len(a.waiting)
-	for a.behind && older > max(len(a.waiting)/2, len(a.waiting)-n) && !a.waiting[older-1].Adjust {
-		older--
-	}
-	if a.behind = false; older < len(a.waiting) {
+	older := len(a.waiting) - n
+	if a.behind && older > 0 && !slices.ContainsFunc(a.waiting[older:], func(op *Op) bool { return op.Adjust }) {
 		ops, a.waiting = a.waiting[older:], a.waiting[:older:older]
-		return ops
+	} else {
+		n = min(n, len(a.waiting))
+		ops, a.waiting = a.waiting[:n:n], a.waiting[n:]
 	}
-	n = min(n, len(a.waiting))
-	ops, a.waiting = a.waiting[:n:n], a.waiting[n:]
+	a.behind = false
 	return ops
 }
 
 func (s *Store) remove(a *account) {
 	delete(s.accounts, a.id)
 	s.noteDrained()
-}
-
-// dismiss answers what is left of a's work after Close has given up on it.
-func (s *Store) dismiss(a *account) {
-	if a.doubt != nil {
-		for _, op := range a.doubt.Ops {
-			s.answer(op, unknownFate(op, errClosed))
-		}
-	}
-	for _, op := range a.waiting {
-		s.answer(op, errClosed)
-	}
-	s.remove(a)
 }
 
 // unknownFate marks err so that nobody repeats an adjustment that may have counted.
@@ -125,19 +111,22 @@ func (s *Store) finish(jobs []*Job) {
 	s.mu.Lock()
 	for _, job := range jobs {
 		a := job.account
-		s.lastErr = job.Err
+		s.lastErr, a.err = job.Err, job.Err
 		if job.Outcome == InDoubt {
 			job.Withdraw()
-			a.doubt = job
+			job.doubted = true
 		} else {
 			lost = append(lost, s.conclude(job)...)
-			a.doubt = nil
+			a.job = nil
+		}
+		if errors.Is(job.Err, ErrSetup) {
+			s.rejectWaiting(a)
 		}
 		if a.failures++; job.Err == nil {
 			a.failures = 0
 		}
 		switch {
-		case a.doubt == nil && len(a.waiting) == 0:
+		case a.job == nil && len(a.waiting) == 0:
 			s.remove(a)
 		case a.failures > 1:
 			backingOff = append(backingOff, a)
@@ -167,8 +156,10 @@ var errForgotten = errors.New("the server was away for too long to tell whether 
 // returns the failures of adjustments that nobody is waiting for.
 func (s *Store) conclude(job *Job) (lost []error) {
 	a := job.account
+	retry := !errors.Is(job.Err, ledger.ErrRejected) || errors.Is(job.Err, ErrSetup)
 	var again []*Op
 	for _, op := range job.Ops {
+		a.behind = a.behind || op.gone && !op.Adjust
 		var err error
 		switch {
 		case job.Outcome == Applied && op.gone && !op.Adjust && op.Err == nil && op.Admitted && op.Writes():
@@ -178,13 +169,13 @@ func (s *Store) conclude(job *Job) (lost []error) {
 			err = op.Err
 		case op.Adjust && time.Since(job.made) > AdjustTTL-time.Hour:
 			err = unknownFate(op, errForgotten)
-		case op.Adjust && !errors.Is(job.Err, ledger.ErrRejected), !op.gone && job.Err == nil:
+		case op.Adjust && retry, !op.gone && job.Err == nil:
 			again = append(again, op)
 			continue
-		case a.doubt == job && job.Err != nil: // rejected, so the doubt will never be settled
+		case job.doubted && job.Err != nil: // rejected, so the doubt will never be settled
 			err = unknownFate(op, job.Err)
 		default:
-			err, a.behind = job.Err, job.Err == nil
+			err = job.Err
 		}
 		if op.Adjust {
 			s.refusals.forget(a.id)
@@ -201,6 +192,18 @@ func (s *Store) conclude(job *Job) (lost []error) {
 		a.waiting = append(again, a.waiting...)
 	}
 	return lost
+}
+
+// rejectWaiting gives a's error to its waiting charges, which would otherwise
+// time out behind a job in doubt, and so look like an outage.
+func (s *Store) rejectWaiting(a *account) {
+	a.waiting = slices.DeleteFunc(a.waiting, func(op *Op) bool {
+		if op.Adjust {
+			return false
+		}
+		s.answer(op, a.err)
+		return true
+	})
 }
 
 // answer ends op, which its caller may then reuse.

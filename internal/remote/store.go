@@ -14,13 +14,14 @@ import (
 )
 
 const (
-	maxOps    = 1 << 16 // waiting or under way
-	closeWait = 5 * time.Second
+	maxOps     = 1 << 16    // waiting or under way
+	maxWaiting = maxOps / 8 // of one account, past which its charges are turned away
 )
 
 var (
 	errClosed = errors.New("the store is closed")
 	errFull   = fmt.Errorf("%d requests are already waiting for the store", maxOps)
+	errBusy   = fmt.Errorf("%d requests of this account are already waiting for the store", maxWaiting)
 )
 
 // Config tunes a Store to its backend.
@@ -49,6 +50,7 @@ type Store struct {
 	ops      int
 	lastErr  error         // of the latest job
 	drained  chan struct{} // made by Close, and closed once accounts is empty
+	losses   Losses        // of the accounts that Close has dismissed
 }
 
 type accountID struct{ limiter, account string }
@@ -56,9 +58,10 @@ type accountID struct{ limiter, account string }
 type account struct {
 	id       accountID
 	waiting  []*Op
-	doubt    *Job
-	failures int  // in a row
-	behind   bool // a caller left before the last job could be sent
+	job      *Job  // under way, or in doubt
+	err      error // of the latest attempt
+	failures int   // in a row
+	behind   bool  // a caller left before the last job came back
 }
 
 // New returns a Store, and starts pruning.
@@ -113,6 +116,7 @@ func (s *Store) newOp(r *ledger.Request, adjust bool) *Op {
 
 func (s *Store) do(ctx context.Context, r *ledger.Request, adjust bool) (bool, error) {
 	op := s.newOp(r, adjust)
+	op.tracked = adjust && ctx.Value(trackedKey{}) != nil
 	if err := s.enqueue(op); err != nil {
 		return false, err
 	}
@@ -137,14 +141,16 @@ func (s *Store) enqueue(op *Op) error {
 	if s.ops >= maxOps {
 		return errFull
 	}
-	s.ops++
 	id := accountID{op.Limiter, op.Account}
 	a := s.accounts[id]
 	if a == nil {
 		a = &account{id: id}
 		s.accounts[id] = a
 		s.makeReady(a)
+	} else if len(a.waiting) >= maxWaiting && !op.Adjust {
+		return errBusy
 	}
+	s.ops++
 	a.waiting = append(a.waiting, op)
 	return nil
 }
@@ -159,22 +165,47 @@ func (s *Store) abandon(op *Op, cause error) error {
 	default:
 	}
 	op.gone = true
-	if s.lastErr != nil {
-		cause = fmt.Errorf("%w (the last attempt failed with: %s)", cause, s.lastErr.Error())
+	a := s.accounts[accountID{op.Limiter, op.Account}]
+	if errors.Is(a.err, ErrSetup) {
+		cause = fmt.Errorf("%w: %w", cause, a.err)
+	} else if a.err != nil {
+		cause = fmt.Errorf("%w (the last attempt failed with: %s)", cause, a.err.Error())
 	}
 	switch {
-	case op.Adjust:
-		return fmt.Errorf("%w: %w", ledger.ErrPending, cause)
-	case op.job != nil:
-		op.job.Withdraw()
-	default:
-		a := s.accounts[accountID{op.Limiter, op.Account}]
+	case op.job == nil && (!op.Adjust || op.tracked):
 		i := slices.Index(a.waiting, op)
 		a.waiting = slices.Delete(a.waiting, i, i+1)
 		s.ops--
+		return cause
+	case op.Adjust:
+		return fmt.Errorf("%w: %w", ledger.ErrPending, cause)
 	}
-	return cause
+	// The job goes ahead while anybody wants it. Otherwise a caller that keeps
+	// hanging up would keep the account's other callers from the server.
+	if op.job.wanted--; op.job.wanted == 0 {
+		op.job.Withdraw()
+	}
+	return &DoubtError{cause, op.done}
 }
+
+// A DoubtError is that of a charge which may have reached the server. If it was
+// counted there, the store gives it back.
+type DoubtError struct {
+	error
+	done chan struct{}
+}
+
+func (e *DoubtError) Unwrap() error { return e.error }
+
+// Resolved reports whether the charge is known not to count, or to count no longer.
+func (e *DoubtError) Resolved() bool { return len(e.done) > 0 }
+
+type trackedKey struct{}
+
+// Tracked returns a context for a caller that keeps its own record of an
+// adjustment, and reports its loss itself. When that context ends, an adjustment
+// that is still waiting is dropped, and so is not [ledger.ErrPending].
+func Tracked(ctx context.Context) context.Context { return context.WithValue(ctx, trackedKey{}, true) }
 
 func (s *Store) prune() {
 	defer close(s.pruned)
@@ -189,55 +220,5 @@ func (s *Store) prune() {
 			s.log.Error(s.ctx, "planlimit: expired usage could not be pruned", err)
 			rest = time.Minute
 		}
-	}
-}
-
-// Close refuses new requests and finishes those under way, for up to five
-// seconds. Its error names the accounts whose writes are still unconfirmed.
-func (s *Store) Close() error {
-	s.mu.Lock()
-	if s.drained != nil {
-		s.mu.Unlock()
-		return nil
-	}
-	s.drained = make(chan struct{})
-	s.noteDrained()
-	s.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
-	defer cancel()
-	await := func(done <-chan struct{}) {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
-	}
-	await(s.drained)
-	err := s.stop()
-	await(s.pruned)
-	return err
-}
-
-// stop ends all retrying, and reports what is left.
-func (s *Store) stop() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cancel()
-	if s.ops == 0 {
-		return nil
-	}
-	var names []string
-	for id := range s.accounts {
-		names = append(names, id.account)
-	}
-	slices.Sort(names)
-	return errors.Join(fmt.Errorf("closed with %d writes unconfirmed, for %d accounts, among them %q",
-		s.ops, len(names), names[:min(len(names), 20)]), s.lastErr)
-}
-
-// noteDrained tells Close when no work is left. No account is added after Close.
-func (s *Store) noteDrained() {
-	if s.drained != nil && len(s.accounts) == 0 {
-		close(s.drained)
 	}
 }

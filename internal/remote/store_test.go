@@ -66,6 +66,12 @@ func request(account string, amount int64) *ledger.Request {
 	}
 }
 
+func month(account string, amount int64) *ledger.Request {
+	r := request(account, amount)
+	r.Charges[0] = ledger.Charge{Name: "month", Amount: amount, Max: 10, End: 1 << 40}
+	return r
+}
+
 func within(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)
@@ -121,7 +127,6 @@ func TestTimedOutRequestIsNeverSent(t *testing.T) {
 			time.Minute,             // holds the worker
 			500 * time.Millisecond,  // times out in the queue
 			1500 * time.Millisecond, // times out in a job, before that is sent
-			time.Minute,             // shares that job
 		} {
 			calls.Go(func() {
 				_, err := s.Charge(within(t, timeout), request("acme", int64(amount)))
@@ -130,8 +135,67 @@ func TestTimedOutRequestIsNeverSent(t *testing.T) {
 			synctest.Wait()
 		}
 		calls.Wait()
-		assert.Equal(t, []int64{0, 3}, sent)
+		require.NoError(t, s.Close())
+		assert.Equal(t, []int64{0}, sent)
 	})
+}
+
+func TestCallerThatHangsUpLeavesItsJobToTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent []int64
+		s := start(t, eachJob(time.Second, func(job *Job) { sent = append(sent, admit(job)...) }))
+		go func() { _, _ = s.Charge(t.Context(), request("acme", 1)) }() // holds the worker
+		synctest.Wait()
+		go func() { _, _ = s.Charge(t.Context(), request("acme", 2)) }()
+		synctest.Wait()
+		_, err := s.Charge(within(t, 1500*time.Millisecond), request("acme", 3))
+		var doubt *DoubtError
+		require.ErrorAs(t, err, &doubt)
+		time.Sleep(time.Second)
+		assert.False(t, doubt.Resolved(), "it is yet to be given back")
+		require.NoError(t, s.Close())
+		assert.True(t, doubt.Resolved())
+		assert.Equal(t, []int64{1, 2, 3, -3}, sent)
+	})
+}
+
+func TestOneAccountCannotFillTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, eachJob(time.Millisecond, func(job *Job) { admit(job) }))
+		gone := within(t, 0)
+		for range maxWaiting + maxBatch {
+			_ = s.Adjust(gone, request("acme", 1))
+		}
+		_, err := s.Charge(t.Context(), request("acme", 1))
+		assert.ErrorIs(t, err, errBusy)
+		admitted, err := s.Charge(t.Context(), request("other", 1))
+		assert.True(t, admitted, err)
+	})
+}
+
+func TestFaultySetupFailsChargesAndKeepsAdjustments(t *testing.T) {
+	for _, outcome := range []Outcome{NotApplied, InDoubt} {
+		synctest.Test(t, func(t *testing.T) {
+			var sent []int64
+			fixedAt := time.Now().Add(time.Minute)
+			s := start(t, eachJob(time.Millisecond, func(job *Job) {
+				switch {
+				case time.Now().Before(fixedAt):
+					job.Outcome, job.Err = outcome, ErrSetup
+				case job.Outcome == InDoubt:
+					job.Outcome = NotApplied
+				default:
+					sent = append(sent, admit(job)...)
+				}
+			}))
+			require.ErrorIs(t, s.Adjust(within(t, time.Second), request("acme", 7)), ledger.ErrPending)
+			_, err := s.Charge(t.Context(), request("acme", 1))
+			assert.ErrorIs(t, err, ledger.ErrRejected)
+			time.Sleep(time.Minute)
+			require.NoError(t, s.Close())
+			assert.Equal(t, []int64{7}, sent)
+		})
+	}
 }
 
 func TestSteadyStreamRecoversFromAStall(t *testing.T) {
@@ -216,18 +280,18 @@ func TestRetriesBackOffAndEndWithClose(t *testing.T) {
 			job.Err = errDown
 		}))
 		adjusted := make(chan error)
-		go func() { adjusted <- s.Adjust(t.Context(), request("acme", 1)) }()
+		go func() { adjusted <- s.Adjust(t.Context(), month("acme", 1)) }()
 		synctest.Wait()
 
 		err := s.Close()
 		assert.ErrorIs(t, err, errDown)
 		assert.ErrorContains(t, err, `"acme"`)
 		assert.Equal(t, errClosed, <-adjusted)
-		assert.InDelta(t, int64(closeWait/retryAfter), attempts.Load(), 3)
+		assert.InDelta(t, int64(drainWait/retryAfter), attempts.Load(), 3)
 	})
 }
 
-func TestStuckBatchGivesUpItsLane(t *testing.T) {
+func TestStuckBatchGivesUpItsWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, eachJob(0, func(job *Job) {
 			if job.Account == "stuck" {

@@ -1,7 +1,6 @@
 package remotetest
 
 import (
-	"context"
 	"net/http"
 	"strconv"
 	"testing"
@@ -32,10 +31,8 @@ func closeFinishes(t *testing.T, target Target) {
 	store, client, err := target.Open(t.Context(), target.source(), quiet)
 	require.NoError(t, err)
 
-	gone, cancel := context.WithCancel(t.Context())
-	cancel()
 	for i := range 50 {
-		if err := store.Adjust(gone, Month(direct.Name, strconv.Itoa(i%5), anchor, 1)); err != nil {
+		if err := store.Adjust(expired(t), Month(direct.Name, strconv.Itoa(i%5), anchor, 1)); err != nil {
 			require.ErrorIs(t, err, ledger.ErrPending)
 		}
 	}

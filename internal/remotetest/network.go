@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -83,10 +84,8 @@ var networkRules = []struct {
 		l.proxy.Release()
 		l.settlesAt(4)
 	}},
-	{"Close names the accounts that it could not settle", func(l *link) {
-		l.timeOutOn(testserver.DropAndDown)
-		assert.ErrorContains(l, l.store.Close(), `"acme"`)
-	}},
+	{"Close lists every amount that it could not write", closeListsLosses},
+	{"a key that hangs up does not hurt the account's others", hangUpsStayWithTheirKey},
 	{"a lost reply is served and counted once", servedOnceDespite(testserver.DropReply)},
 	{"a stalled reply is served and counted once", servedOnceDespite(testserver.StallReply)},
 	{"a lost command is served and counted once", servedOnceDespite(testserver.DropCommand)},
@@ -147,6 +146,49 @@ var networkRules = []struct {
 	{"a silent server gives 503s until it is back", outage((*testserver.Proxy).Silence)},
 	{"a flood is refused without the server", floodStaysLocal},
 	{"an API key reaches no store, log or body", keyStaysSecret},
+}
+
+func closeListsLosses(l *link) {
+	const accounts = 100
+	l.timeOutOn(testserver.DropAndDown)
+	for i := range accounts {
+		require.ErrorIs(l, l.store.Adjust(expired(l.T), Month(l.service.Name, strconv.Itoa(i), anchor, 999)), ledger.ErrPending)
+	}
+
+	err := l.store.Close()
+	var lost *ledger.LostError
+	require.ErrorAs(l, err, &lost)
+	want, got := map[string]int64{"acme": -1}, map[string]int64{}
+	for i := range accounts {
+		want[strconv.Itoa(i)] = 999
+		assert.ErrorContains(l, err, fmt.Sprintf(`account "%d", month until`, i))
+	}
+	for _, lost := range slices.Concat(lost.Unsent, lost.Unconfirmed) {
+		got[lost.Account] += lost.Used
+	}
+	assert.Equal(l, want, got)
+	assert.False(l, slices.ContainsFunc(lost.Unsent, func(l ledger.Lost) bool { return l.Account == "acme" }), "its reply was lost")
+}
+
+func expired(t *testing.T) context.Context {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	return ctx
+}
+
+func hangUpsStayWithTheirKey(l *link) {
+	l.proxy.SetDelay(5 * time.Millisecond)
+	s := NewService(l.T, l.store, planlimit.PerHour(1e9).PerKey(), planlimit.PerMonth(1e9))
+	hasty := StartLoad(l.T, 4, func(i int) int {
+		ctx, hangUp := context.WithTimeout(l.Context(), time.Duration(2+3*i)*time.Millisecond)
+		defer hangUp()
+		return s.Get(ctx, "acme.hasty").Code
+	})
+	hasty.Await(http.StatusServiceUnavailable, 10)
+	assert.Equal(l, Statuses{http.StatusOK: 30}, s.With(planlimit.WithStoreTimeout(2*time.Second)).Statuses("acme.patient", 30))
+	served := 30 + hasty.Stop()[http.StatusOK]
+	require.NoError(l, l.store.Close())
+	assert.Equal(l, served, s.On(l.target.Store(l.T)).Used("acme"))
 }
 
 func servedOnceDespite(fault testserver.Fault) func(*link) {
