@@ -110,7 +110,7 @@ func (c *call) asUsual() *usualCharges {
 	u := &usualCharges{span: span{math.MinInt64, math.MaxInt64}, sheet: c.sheet, charges: slices.Clone(c.req.Charges)}
 	u.limits = slices.Clone(u.limits)
 	for _, charge := range u.charges {
-		if u.perKey = u.perKey || charge.PerKey; !charge.Rolling() {
+		if u.perKey = u.perKey || charge.PerKey; charge.Kind != ledger.Window {
 			u.start, u.end = max(u.start, charge.Start), min(u.end, charge.End)
 		}
 	}

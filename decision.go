@@ -138,7 +138,7 @@ func (s *standing) describe(u *Usage, zone *time.Location) {
 	l := s.limit
 	u.Limit, u.PerKey, u.Window = l.name, l.perKey, l.window
 	u.Max, u.MaxOverage, u.Used, u.Overage = s.max, l.maxOverage, s.used, s.overage
-	u.Remaining = count.Room(s.max, s.used, s.overage)
+	u.Remaining = count.Room(s.max, &ledger.Count{Used: s.used, Overage: s.overage})
 	u.Reset = time.Unix(0, s.reset).In(zone)
 	if isQuota(l) {
 		u.Start = time.Unix(s.start, 0).In(zone)

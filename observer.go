@@ -57,10 +57,11 @@ func (c *call) emitCrossings(ctx context.Context) {
 			continue
 		}
 		used := n.Used - n.Overage
-		if c.warns(included, used) && !c.warns(included, n.Peak) {
+		before := used - c.req.Charges[i].Amount + n.NewOverage
+		if c.warns(included, used) && !c.warns(included, before) {
 			c.emit(ctx, EventWarning, i)
 		}
-		if n.Peak < included && included <= used {
+		if before < included && included <= used {
 			c.emit(ctx, EventUsedUp, i)
 		}
 		if n.FirstOverage {

@@ -101,8 +101,12 @@ func (t *table) plan(name string) *plan {
 
 func newLimit(plan string, l Limit) *limit {
 	l.name = cmp.Or(l.name, l.defaultName())
+	kind := ledger.Quota
+	if l.kind == rolling {
+		kind = ledger.Window
+	}
 	return &limit{Limit: l, plan: plan, maxText: strconv.FormatInt(l.max, 10), charge: ledger.Charge{
-		Name: l.name, PerKey: l.perKey, Max: l.max, MaxOverage: l.maxOverage,
+		Kind: kind, Name: l.name, PerKey: l.perKey, Max: l.max, MaxOverage: l.maxOverage,
 		Window: l.window, Keep: ceilSeconds(l.keep),
 	}}
 }

@@ -12,33 +12,42 @@ import (
 // below.
 //
 // Methods are called concurrently. They return promptly once their context is
-// done, and neither keep the request nor change anything in it but its Counts.
+// done, and neither keep the request nor change anything in it but its Counts and
+// Degraded.
 type Store interface {
 	// Charge applies all of r's charges if each one fits, and otherwise none,
 	// as one atomic step. Either way it fills in r.Counts.
 	//
-	// A rolling charge fits if it and the live amounts come to at most Max. It
-	// is live for one window; calls in the same thousandth of the window may
+	// A charge to a window fits if it and the live amounts come to at most Max.
+	// It is live for one window; calls in the same thousandth of the window may
 	// share the newest one's expiry. If the clock steps back, nothing stays live
 	// for longer than a window from the new time.
 	//
-	// A quota charge goes to the stored period until r.Now reaches that period's
-	// end, and then opens the one that it names, starting no earlier than that
-	// end. It fills what is left of Max, the rest is overage, and it fits if it
-	// leaves the overage unchanged or at most MaxOverage.
+	// A charge to a quota goes to the stored period until r.Now reaches that
+	// period's end, and then opens the one that it names, starting no earlier than
+	// that end. If its Anchor lies after the stored start and not after r.Now, the
+	// stored period ends at r.Now. The charge fills what is left of Max, then its
+	// grants in order, and the rest is overage. It fits if it leaves the overage
+	// unchanged or at most MaxOverage.
+	//
+	// A hold lasts for its Window, rounded up to a second, or among 32 others by up
+	// to a 32nd. On its own it fits like a charge to a window. A limit with one
+	// attached must have space for its own amount, the hold's, and all that is held.
 	//
 	// After an error the request is not served, so a store that finds it has
 	// counted the charges all the same gives them back.
 	Charge(ctx context.Context, r *ledger.Request) (admitted bool, err error)
 
 	// Adjust applies r's charges atomically whether or not they fit, and fills
-	// in r.Counts. It serves refunds, settled costs and usage that is handed
-	// over after an outage.
+	// in r.Counts. It serves refunds, settled costs, the renewal and release of
+	// holds, copies, and usage that is handed over after an outage.
 	//
-	// A quota charge goes to the period with its End, open or closed; a positive
-	// amount creates that period if need be. What exceeds Max is overage if
-	// MaxOverage is above zero. A negative amount reduces overage first, down
-	// to OverageFloor. Nothing falls below zero, and overage never exceeds used.
+	// A charge to a quota goes to the period that it names, open, closed or cut
+	// short; a positive amount creates that period if need be. What exceeds Max and
+	// the grants is overage, up to MaxOverage. Of a negative amount, what the
+	// attached grants get back comes off Granted. The rest comes off what a full
+	// cap has kept from being overage, then off overage down to OverageFloor, and
+	// then off what is included. Nothing falls below zero.
 	//
 	// An adjustment is applied at most once. After an error it has not been and
 	// will not be applied, unless the error is [ledger.ErrPending].

@@ -28,7 +28,8 @@ type memoryConfig struct {
 
 // WithMaxAccounts caps the accounts that the store holds, by default at 5
 // million (under 1 GB without history). At the cap known accounts go on, and a
-// new one gets a 503. It panics unless n is positive.
+// new one gets a 503. New anonymous callers get it from three quarters of the cap,
+// so that they cannot keep paying ones out. It panics unless n is positive.
 func WithMaxAccounts(n int) MemoryOption {
 	if n <= 0 {
 		panic(fmt.Errorf("planlimit: WithMaxAccounts(%d): the cap must be positive", n))
@@ -53,6 +54,12 @@ func (s *MemoryStore) Charge(_ context.Context, r *ledger.Request) (bool, error)
 // Adjust implements [Store].
 func (s *MemoryStore) Adjust(_ context.Context, r *ledger.Request) error {
 	s.engine.Adjust(r)
+	return nil
+}
+
+// Erase implements [Store].
+func (s *MemoryStore) Erase(_ context.Context, limiter, account string) error {
+	s.engine.Erase(limiter, account)
 	return nil
 }
 

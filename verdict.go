@@ -19,7 +19,7 @@ func ceiling(c *ledger.Charge) int64 {
 
 // remaining returns how much more a limit with a finite ceiling admits.
 func remaining(c *ledger.Charge, n *ledger.Count) int64 {
-	return count.Room(c.Max, n.Used, n.Overage) + max(0, c.MaxOverage-n.Overage)
+	return count.Left(c, n)
 }
 
 // resetAt returns when limit i next gives calls back or, if it refused, when
@@ -66,7 +66,7 @@ func (c *call) summarize() int {
 			if kind == daily {
 				shown = &c.day
 			}
-			if left := count.Room(charge.Max, n.Used, n.Overage); left < shown.left {
+			if left := count.Room(charge.Max, n); left < shown.left {
 				*shown = pick{i, left}
 			}
 			c.warning = c.warning || c.warns(charge.Max, n.Used-n.Overage)

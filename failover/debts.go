@@ -107,7 +107,7 @@ func (e *entry) request(id accountID) *ledger.Request {
 
 // appendLost appends e if it is usage of a quota.
 func (e *entry) appendLost(list []Lost, id accountID) []Lost {
-	if c := &e.charge; !c.Rolling() && c.Amount != 0 {
+	if c := &e.charge; c.Kind != ledger.Window && c.Amount != 0 {
 		return append(list, Lost{id.limiter, count.Record{Start: c.Start, End: c.End, Keep: c.Keep, Used: c.Amount}.Period(id.account, e.id)})
 	}
 	return list

@@ -134,7 +134,7 @@ func (s *Store) probe(ctx context.Context, account string) error {
 		defer cancel()
 		_, err := s.remote.Charge(ctx, &ledger.Request{
 			Limiter: "failover:", Account: account, Now: time.Now().Unix(),
-			Charges: []ledger.Charge{{Name: "probe", Window: time.Second}}, Counts: make([]ledger.Count, 1),
+			Charges: []ledger.Charge{{Kind: ledger.Window, Name: "probe", Window: time.Second}}, Counts: make([]ledger.Count, 1),
 		})
 		return err
 	})

@@ -64,7 +64,7 @@ func (s *Store) handOver(id accountID) error {
 			return err
 		}
 		r := e.request(id)
-		if c := &r.Charges[0]; c.Rolling() && c.Amount > 0 {
+		if c := &r.Charges[0]; c.Kind == ledger.Window && c.Amount > 0 {
 			c.Amount = min(c.Amount, s.local.live(r))
 		}
 		if !r.Writes() {

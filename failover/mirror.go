@@ -62,7 +62,7 @@ func (m *mirror) adjust(r *ledger.Request) {
 // report gives r local counts that send no event, as every replica would send it.
 func report(r *ledger.Request, counts []ledger.Count) {
 	for i, n := range counts {
-		n.Peak, n.FirstOverage = ledger.MaxCount, false
+		n.FirstOverage = false
 		r.Counts[i] = n
 	}
 }
@@ -84,7 +84,7 @@ func (m *mirror) remember(r *ledger.Request, asked uint64) {
 			off, on, have, want := &local.Charges[i], &missing[i], &local.Counts[i], &r.Counts[i]
 			switch stale := want.Used < have.Used && version != asked && r.Charges[i].Amount >= 0; {
 			case stale, want.End < have.End:
-			case off.Rolling():
+			case off.Kind == ledger.Window:
 				off.Amount, on.Amount, on.Max = min(0, want.Used-have.Used), max(0, want.Used-have.Used), ledger.Unlimited
 			default:
 				off.Amount, off.End = -have.Used, have.End

@@ -1,9 +1,8 @@
 // Package ledger holds the values that pass between a limiter and its store.
 // Only those who write a store need it; the rules are on planlimit.Store.
 //
-// One idea covers every limit: a counter is a list of amounts that expire. A
-// charge to a rolling limit expires one window from now, and a charge to a
-// quota at the end of its period. Stores know nothing of plans or calendars.
+// A request is a list of charges to the counters of one account. Stores know
+// nothing of plans or calendars.
 package ledger
 
 import (
@@ -35,6 +34,10 @@ var (
 	// ErrRejected marks a request that a working store will not take, such as
 	// one for an account stored in an unknown format. It is not an outage.
 	ErrRejected = errors.New("rejected by the store")
+
+	// ErrTimeout is the [context.Cause] of a context that the limiter's store
+	// timeout has ended. Any other end is the caller's, and no sign of an outage.
+	ErrTimeout = errors.New("the store did not answer in time")
 )
 
 // A Key is the digest of an API key. The zero Key stands for the account itself.
@@ -45,9 +48,9 @@ type Clock interface {
 	Now() time.Time
 }
 
-// A Request is a set of charges to one account. A counter is identified by
-// Limiter, Account, the charge's Name and [Request.KeyOf] the charge; no two
-// charges of a request name the same counter and period.
+// A Request is a list of charges to one account. A counter is identified by
+// Limiter, Account, [Request.KeyOf] the charge, and its Kind, Name and Label. Only
+// an adjustment may name a counter twice, and its charges then apply in order.
 type Request struct {
 	Limiter string // the limiter's name: printable ASCII without braces, perhaps empty
 	Account string // 1 to 256 bytes of UTF-8 without control characters
@@ -57,9 +60,21 @@ type Request struct {
 	// period has ended.
 	Now int64
 
-	// Clock, unless nil, times rolling limits in place of the store's clock.
+	// Clock, unless nil, times windows and holds in place of the store's clock.
 	// It must never expire what was written under another clock.
 	Clock Clock
+
+	// Anonymous marks an account that anybody can bring into being. A store of
+	// bounded size keeps some of it for the others.
+	Anonymous bool
+
+	// Copy marks an adjustment whose charges are the figures of periods and
+	// grants in another store. It raises counters to them, and lowers none.
+	Copy bool
+
+	// Degraded is set by a store that has answered from this process alone,
+	// since its server is down.
+	Degraded bool
 
 	Charges []Charge
 	Counts  []Count // as long as Charges; the store overwrites every element
@@ -78,102 +93,126 @@ func (r *Request) Writes() bool {
 	return slices.ContainsFunc(r.Charges, func(c Charge) bool { return c.Amount != 0 })
 }
 
-// A Charge is an amount to count against one limit.
+// A Kind is a kind of counter.
+type Kind uint8
+
+// The kinds of counter. A charge to a quota or a window may have others attached,
+// which come straight after it and bear its Name: first at most one hold and then,
+// for a quota, its grants in the order in which they are spent.
+const (
+	// Quota counts what is used in a period.
+	Quota Kind = iota
+
+	// Window counts amounts that each expire one Window after they were charged.
+	Window
+
+	// Hold counts amounts that are set aside until they are released or lapse.
+	// On its own it is a concurrency limit. Attached, it takes up part of its
+	// limit, and its Max is not used.
+	Hold
+
+	// Grant counts what is spent of a credit of Max, for good. Its Label is the
+	// grant's id, which alone identifies it within the account. Its Amount is
+	// zero, since its quota draws on it, except to give back or to copy.
+	Grant
+)
+
+// A Charge is an amount to count against one counter.
 type Charge struct {
-	Name   string // letters, digits and "._-:"
+	Kind   Kind
 	PerKey bool
+
+	// Required, on the release of a hold, makes the whole adjustment depend on
+	// that much being held. If it is not, nothing is applied, the charge's Count
+	// is Refused, and the other counts are zero.
+	Required bool
+
+	Name  string // letters, digits and "._-:"
+	Label string // up to 128 bytes of UTF-8 without control characters
 
 	// Amount is what to count. Zero always fits and writes nothing, which is
 	// how usage is read. Only adjustments are negative.
 	Amount int64
 
-	// Max is how much the limit includes, measured against used less overage.
+	// Max is how much the limit includes, measured against [Count.Included].
 	// Up to MaxOverage more is admitted and recorded as overage (quotas only).
 	Max, MaxOverage int64
 
-	// Window is the length of a rolling limit, and zero for a quota.
+	// Window is how long an amount counts in a window, or lasts as a hold.
 	Window time.Duration
 
-	// Expiry, in a negative adjustment to a rolling limit, is the [Count.Expiry]
-	// of the charge to take back. Zero takes from the oldest charges.
+	// Expiry, in a negative adjustment to a window or a hold, is the
+	// [Count.Expiry] of the charge to take back. Zero takes from the oldest.
 	Expiry int64
 
 	// Start and End bound a quota's period, in Unix seconds. The period stays
 	// in statements for Keep seconds after its end.
 	Start, End, Keep int64
 
+	// Anchor, unless zero, is the Unix second at which the account's
+	// subscription began. A stored period that started before it is cut short.
+	Anchor int64
+
 	// OverageFloor is the level below which a negative adjustment to a quota does
 	// not reduce overage, as [Charge.Undo] sets it.
 	OverageFloor int64
+
+	// Overage and Granted are parts of the Amount of a [Request.Copy].
+	Overage, Granted int64
 }
 
-// Undo returns the adjustment that gives back c, which was admitted with the
+// Attached returns how many of the charges that follow charges[0] are attached to it.
+func Attached(charges []Charge) (n int) {
+	for n+1 < len(charges) && charges[n+1].Kind >= Hold && charges[0].Kind < Hold && charges[n+1].Name == charges[0].Name {
+		n++
+	}
+	return n
+}
+
+// Undo returns the adjustment that gives back c, which was applied with the
 // count n.
 //
 // Giving back reduces overage first, but not the overage from before a charge
 // that was included: else, after an upgrade, refused calls could wear it away.
 func (c *Charge) Undo(n *Count) Charge {
 	undo := *c
-	undo.Amount, undo.Start, undo.End, undo.Expiry = -c.Amount, n.Start, n.End, n.Expiry
+	undo.Amount, undo.Start, undo.End, undo.Expiry = -c.Amount-n.Drawn, n.Start, n.End, n.Expiry
 	if n.NewOverage < max(c.Amount, 1) {
 		undo.OverageFloor = n.Overage - n.NewOverage
 	}
 	return undo
 }
 
-// Rolling reports whether c is for a rolling limit rather than a quota.
-func (c *Charge) Rolling() bool { return c.Window > 0 }
-
 // A Count is the state of a counter after a request.
 type Count struct {
-	Refused bool  // this charge did not fit
-	Used    int64 // overage included
+	// Refused is set if this charge did not fit. On an attached hold it says that
+	// the limit would have admitted the request but for other holds.
+	Refused bool
 
-	// Reset is, for a rolling limit, the time until the oldest amount expires
-	// or, if Refused, until the charge would fit.
+	// FirstOverage is set if this charge added overage, and none has done so with
+	// the same or a greater Max since the period's overage last fell.
+	FirstOverage bool
+
+	Used int64 // of a quota, overage and grants included; or held; or spent of a grant
+
+	// Reset is, for a window, the time until the oldest amount expires or, if
+	// Refused, until the charge would fit.
 	Reset time.Duration
 
-	// Expiry identifies an amount just added to a rolling limit. It is never
+	// Expiry identifies an amount just added to a window or a hold. It is never
 	// zero for such an amount, and means something only to the same store.
 	Expiry int64
 
 	// Start and End bound the quota period that was used. It differs from the
-	// charge's where a stored period is still open.
+	// charge's where a stored period is still open, or was cut short.
 	Start, End int64
 
 	// Overage is the period's, and NewOverage what this charge added to it.
 	Overage, NewOverage int64
 
-	// Peak is the most that used less overage had reached in the period before
-	// this request. It never falls, so each threshold is crossed once.
-	Peak int64
-
-	// FirstOverage is set if this charge added overage, and no earlier one in
-	// the period did so with the same or a greater Max.
-	FirstOverage bool
+	Granted int64 // the part of a quota's Used that grants paid for
+	Drawn   int64 // what this request took from a grant
 }
 
-// A Period is what one counter used in one day or month.
-type Period struct {
-	Account, Name    string
-	Key              Key
-	Start, End, Keep int64 // as in Charge
-	Used, Overage    int64
-}
-
-// A Query selects periods of one limiter. Times are in Unix seconds.
-type Query struct {
-	Limiter        string
-	Account        string // empty for every account
-	Name           string // empty for every quota
-	After, Through int64  // After < End <= Through
-	Now            int64  // periods no longer kept at this time are left out
-}
-
-// Selects reports whether q asks for p, a period of the limiter that q names.
-func (q *Query) Selects(p *Period) bool {
-	return (q.Account == "" || q.Account == p.Account) &&
-		(q.Name == "" || q.Name == p.Name) &&
-		q.After < p.End && p.End <= q.Through &&
-		q.Now < p.End+p.Keep
-}
+// Included returns the part of Used that counts against the charge's Max.
+func (n *Count) Included() int64 { return n.Used - n.Overage - n.Granted }

@@ -113,7 +113,7 @@ func (a *answer) readCalls(calls []*remote.Op, messages string) bool {
 		op.Admitted, op.Err = i < admitted, err
 	}
 	for i := 0; i < len(calls[0].Charges) && err == nil; i++ {
-		if calls[0].Charges[i].Rolling() {
+		if calls[0].Charges[i].Kind == ledger.Window {
 			a.replayLog(calls, admitted, i)
 		} else {
 			a.replayQuota(calls, admitted, i)
@@ -126,17 +126,25 @@ func (a *answer) readCalls(calls []*remote.Op, messages string) bool {
 func (a *answer) replayQuota(calls []*remote.Op, admitted, i int) {
 	before := count.Record{Start: calls[0].Charges[i].Start, End: calls[0].Charges[i].End, Used: a.next()}
 	if before.Used < 0 {
-		before = count.Record{Start: a.next(), End: a.next(), Used: a.next(), Overage: a.next(), Peak: a.next(), OverageFrom: a.next()}
+		before = count.Record{Start: a.next(), End: a.next(), Used: a.next(), Overage: a.next()}
+		_, before.OverageFrom = a.next(), a.next()
 	}
 	q := before.Quota()
+	book := onePeriod{q: &q}
 	for j, op := range calls {
+		one := &ledger.Request{Now: before.Start, Charges: []ledger.Charge{op.Charges[i]}, Counts: op.Counts[i : i+1]}
+		one.Charges[0].Start, one.Charges[0].End, one.Charges[0].Anchor = before.Start, before.End, 0
 		switch c, n := &op.Charges[i], &op.Counts[i]; {
 		case q.Empty():
 			*n = ledger.Count{Start: c.Start, End: c.End}
 		case j < admitted:
-			q.Add(c, n)
+			count.Adjust(book, one, 0)
 		default:
-			q.Check(c, op.Now, n)
+			count.Charge(onePeriod{q: new(q.Record().Quota())}, one, 0)
+			if !n.Refused {
+				one.Charges = []ledger.Charge{{}}
+				count.Charge(book, one, 0)
+			}
 		}
 	}
 }
@@ -154,3 +162,10 @@ func (a *answer) replayLog(calls []*remote.Op, admitted, i int) {
 		op.Counts[i] = n
 	}
 }
+
+type onePeriod struct {
+	count.Book
+	q *count.Quota
+}
+
+func (b onePeriod) Open(*ledger.Request, *ledger.Charge, bool) *count.Quota { return b.q }

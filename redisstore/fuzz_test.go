@@ -58,7 +58,7 @@ func FuzzAnswer(f *testing.F) {
 		for range 1 + calls%4 {
 			job.Ops = append(job.Ops, &remote.Op{Request: ledger.Request{
 				Now: 150, Counts: make([]ledger.Count, 2),
-				Charges: []ledger.Charge{{Amount: 1, Max: 5, Window: time.Second}, {Amount: 1, Max: 5, MaxOverage: 9, Start: 100, End: 200}},
+				Charges: []ledger.Charge{{Kind: ledger.Window, Amount: 1, Max: 5, Window: time.Second}, {Amount: 1, Max: 5, MaxOverage: 9, Start: 100, End: 200}},
 			}})
 		}
 		c := &command{skips: skips{jobs: []*remote.Job{job}}}

@@ -104,7 +104,7 @@ func parseRow(row string) (records [2]count.Record, ok bool) {
 		r.Start, r.End, r.Keep, r.Used = number(period, 0), number(period, 1), int64(le.Uint32([]byte(period[16:20]))), number(period[20:], 0)
 		if len(row) > plainSize {
 			marks := row[plainSize+i*marksSize:]
-			r.Overage, r.Peak, r.OverageFrom = number(marks, 0), number(marks, 1), number(marks, 2)
+			r.Overage, r.OverageFrom = number(marks, 0), number(marks, 2)
 		}
 	}
 	return records, records != [2]count.Record{}

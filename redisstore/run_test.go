@@ -27,7 +27,7 @@ func TestFoldedCallsMatchTheGoRuleAtEachLengthOfLog(t *testing.T) {
 			request := func() ledger.Request {
 				return ledger.Request{
 					Account: account, Now: clock.now.Unix(), Clock: clock, Counts: make([]ledger.Count, 1),
-					Charges: []ledger.Charge{{Name: "hour", Amount: amount, Max: length + 19, Window: time.Hour}},
+					Charges: []ledger.Charge{{Kind: ledger.Window, Name: "hour", Amount: amount, Max: length + 19, Window: time.Hour}},
 				}
 			}
 			job := &remote.Job{Account: account}

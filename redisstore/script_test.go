@@ -38,7 +38,7 @@ func TestLongLogsMatchTheGoRule(t *testing.T) {
 
 	mostChunks := 0
 	for step := range 5000 {
-		c := ledger.Charge{Name: "hour", Amount: 1, Max: 900, Window: time.Hour}
+		c := ledger.Charge{Kind: ledger.Window, Name: "hour", Amount: 1, Max: 900, Window: time.Hour}
 		switch n := random.IntN(1000); {
 		case n < 2:
 			now.micros.Add(-5 * time.Minute.Microseconds())
@@ -60,7 +60,7 @@ func TestLongLogsMatchTheGoRule(t *testing.T) {
 	assert.Less(t, mostChunks, 140, "a log has at most about 1,100 entries, of two words at most")
 
 	now.micros.Add(time.Hour.Microseconds())
-	send(store, ledger.Charge{Name: "hour", Amount: 1, Max: 1, Window: time.Hour})
+	send(store, ledger.Charge{Kind: ledger.Window, Name: "hour", Amount: 1, Max: 1, Window: time.Hour})
 	assert.Zero(t, chunks(), "spent chunks are deleted")
 }
 
@@ -71,7 +71,7 @@ func TestThousandsOfWritesToOneAccount(t *testing.T) {
 	client, store := start(t)
 	r := &ledger.Request{Account: "acme", Counts: make([]ledger.Count, counters)}
 	for i := range counters {
-		r.Charges = append(r.Charges, ledger.Charge{Name: strconv.Itoa(i), Amount: 1, Max: 1, Window: time.Hour})
+		r.Charges = append(r.Charges, ledger.Charge{Kind: ledger.Window, Name: strconv.Itoa(i), Amount: 1, Max: 1, Window: time.Hour})
 	}
 	require.NoError(t, store.Adjust(t.Context(), r))
 	assert.Len(t, fieldsOf(t, client, "planlimit::{acme}", "r"), counters)
@@ -83,7 +83,7 @@ func TestClockBefore1970IsRejected(t *testing.T) {
 	early.micros.Store(-time.Hour.Microseconds())
 	_, err := store.Charge(t.Context(), &ledger.Request{
 		Account: "acme", Now: early.Now().Unix(), Clock: early, Counts: make([]ledger.Count, 1),
-		Charges: []ledger.Charge{{Name: "second", Amount: 1, Max: 1, Window: time.Second}},
+		Charges: []ledger.Charge{{Kind: ledger.Window, Name: "second", Amount: 1, Max: 1, Window: time.Second}},
 	})
 	assert.ErrorIs(t, err, ledger.ErrRejected)
 	assert.ErrorContains(t, err, "before 1970")

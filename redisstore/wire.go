@@ -103,7 +103,7 @@ func encodeRequest(op *remote.Op, clocks remote.Clocks) []byte {
 	for i := range op.Charges {
 		c, kind := &op.Charges[i], byte(quotaField)
 		place := slices.Index(pairedNames[:], c.Name) + 1
-		if c.Rolling() {
+		if c.Kind == ledger.Window {
 			kind, place = logField, 0
 		}
 		b = append(append(b, byte(1+len(c.Name)), kind), c.Name...)

@@ -15,6 +15,7 @@ const inlineLogs = 3
 
 // A book is the rows that one job needs, and their [count.Book].
 type book struct {
+	count.Book
 	job  *remote.Job
 	rows []*row // the account's own first
 	err  error  // of a row that is malformed
@@ -35,10 +36,10 @@ func (b *book) addRows() []*row {
 		for i := range op.Charges {
 			c := &op.Charges[i]
 			id := count.IDOf(&op.Request, c)
-			if !c.Rolling() || b.own().log(id, false) == nil {
+			if c.Kind != ledger.Window || b.own().log(id, false) == nil {
 				b.rowOf(id.Key)
 			}
-			if op.Adjust && !c.Rolling() {
+			if op.Adjust && c.Kind != ledger.Window {
 				b.row(closedPart(id, c.End))
 			}
 		}
@@ -105,7 +106,7 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 			grace = int64((max(0, server.Sub(now)) + remote.SandboxGrace) / time.Second)
 		}
 		switch {
-		case op.Clock == nil && b.skewed(op, server):
+		case op.Clock == nil && count.Skewed(b, &op.Request, op.Adjust, server.Unix()):
 			op.Err = remote.ErrSkew
 		case op.Adjust:
 			count.Adjust(b, &op.Request, now.UnixNano())
@@ -130,22 +131,4 @@ func (b *book) apply(server time.Time, clocks remote.Clocks, out *changes) error
 		}
 	}
 	return nil
-}
-
-// skewed reports whether op would open a period that is well ahead of the
-// server's clock, or charge one that is well behind it.
-func (b *book) skewed(op *remote.Op, server time.Time) bool {
-	earliest, latest := server.Add(-ledger.MaxSkew).Unix(), server.Add(ledger.MaxSkew).Unix()
-	for i := range op.Charges {
-		c := &op.Charges[i]
-		if c.Rolling() || c.Amount <= 0 {
-			continue
-		}
-		var n ledger.Count
-		b.Open(&op.Request, c, false).Check(c, op.Now, &n)
-		if op.Adjust && c.Start > latest || !op.Adjust && (n.Start > latest && n.Used+n.Peak == 0 || n.End <= earliest) {
-			return true
-		}
-	}
-	return false
 }

@@ -39,7 +39,7 @@ func checkState(t *testing.T, stored string) {
 	op := &remote.Op{Request: ledger.Request{
 		Now: 150, Counts: make([]ledger.Count, 2),
 		Charges: []ledger.Charge{
-			{Name: "second", Amount: 1, Max: 9, Window: time.Second},
+			{Kind: ledger.Window, Name: "second", Amount: 1, Max: 9, Window: time.Second},
 			{Name: "month", Amount: 1, Max: 5, MaxOverage: 9, Start: 100, End: 200},
 		},
 	}}

@@ -28,7 +28,7 @@ const lockOnly = "-"
 
 // figures returns the numbers of a quota in their stored order.
 func figures(q *count.Record) [7]*int64 {
-	return [...]*int64{&q.Start, &q.End, &q.Keep, &q.Used, &q.Overage, &q.Peak, &q.OverageFrom}
+	return [...]*int64{&q.Start, &q.End, &q.Keep, &q.Used, &q.Overage, new(int64), &q.OverageFrom}
 }
 
 // load takes in the state of a row that exists.

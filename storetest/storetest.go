@@ -24,6 +24,7 @@ import (
 func Run(t *testing.T, open func(t *testing.T) planlimit.Store) {
 	for _, group := range [][]rule{rollingRules, quotaRules, accountRules, billingRules, {
 		{"any requests give what a plain list of admissions gives", matchesModel},
+		{"and so they do with holds, grants, labels and new subscriptions", matchesModelWithExtras},
 		{"requests made together give what they would in turn", matchesModelTogether},
 	}} {
 		for _, r := range group {

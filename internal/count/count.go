@@ -11,23 +11,30 @@ type Book interface {
 	Log(r *ledger.Request, c *ledger.Charge, create bool) *Log
 	Open(r *ledger.Request, c *ledger.Charge, create bool) *Quota
 	Closed(r *ledger.Request, c *ledger.Charge, end int64, create bool) *Quota
+	Holds(r *ledger.Request, c *ledger.Charge, create bool) *Holds
+	Spent(r *ledger.Request, c *ledger.Charge, create bool) *int64 // of a grant
 }
 
-// An ID names a counter within its account.
+// An ID names a counter among those of its kind and account.
 type ID struct {
-	Name string
-	Key  ledger.Key
+	Name, Label string
+	Key         ledger.Key
 }
 
 // IDOf returns the ID of the counter that c is for.
-func IDOf(r *ledger.Request, c *ledger.Charge) ID { return ID{c.Name, r.KeyOf(c)} }
+func IDOf(r *ledger.Request, c *ledger.Charge) ID {
+	if c.Kind == ledger.Grant {
+		return ID{Label: c.Label}
+	}
+	return ID{c.Name, c.Label, r.KeyOf(c)}
+}
 
 // Charge applies all of r's charges or none, and fills in r.Counts. now is the
 // store's clock in nanoseconds.
 func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
 	charges := r.Charges
 	counts := r.Counts[:len(charges)]
-	var usual [4]counter
+	var usual [8]counter
 	found := usual[:]
 	if len(charges) > len(usual) {
 		found = make([]counter, len(charges))
@@ -35,17 +42,37 @@ func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
 	found = found[:len(charges)]
 
 	admitted = true
-	for i := range charges {
+	for i := 0; i < len(charges); i++ {
 		c, n := &charges[i], &counts[i]
-		if c.Rolling() {
+		switch c.Kind {
+		case ledger.Window:
 			log := b.Log(r, c, false)
 			if log.check(c, now, n); n.Used > 0 { // a book may give an empty log to another charge
 				found[i].log = log
 			}
-		} else if q := b.Open(r, c, false); q.Check(c, r.Now, n) {
-			found[i].quota = q
+		case ledger.Quota:
+			if q := b.Open(r, c, false); q.check(c, r.Now, n) {
+				found[i].quota = q
+			}
+		default:
+			read(b, r, c, now, n)
 		}
-		admitted = admitted && !n.Refused
+		want, room, held := c.Amount, Left(c, n), int64(0)
+		attached := ledger.Attached(charges[i:])
+		for j := i + 1; j <= i+attached; j++ {
+			if read(b, r, &charges[j], now, &counts[j]); charges[j].Kind == ledger.Hold {
+				want, held = want+charges[j].Amount, counts[j].Used
+			} else if room != ledger.Unlimited {
+				room += Room(charges[j].Max, &counts[j])
+			}
+		}
+		if want > room {
+			n.Refused, admitted = true, false
+			found[i].log.waitFor(want-(c.Max-n.Used), now, n)
+		} else if want > 0 && want > room-held {
+			counts[i+1].Refused, admitted = true, false
+		}
+		i += attached
 	}
 	if !admitted {
 		return false
@@ -57,11 +84,13 @@ func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
 		case f.log != nil:
 			f.log.add(c, now, n)
 		case f.quota != nil:
-			f.quota.add(c, n)
-		case c.Rolling():
+			f.quota.add(c, draw(b, r, i), n)
+		case c.Kind == ledger.Window:
 			b.Log(r, c, true).add(c, now, n)
-		default:
-			openPeriod(b, r, c).add(c, n)
+		case c.Kind == ledger.Quota:
+			openPeriod(b, r, c, r.Now).add(c, draw(b, r, i), n)
+		case c.Kind == ledger.Hold:
+			b.Holds(r, c, true).add(c, now, n)
 		}
 	}
 	return true
@@ -73,51 +102,71 @@ type counter struct {
 	quota *Quota
 }
 
-// Adjust applies r's charges whether or not they fit, and fills in r.Counts.
-func Adjust(b Book, r *ledger.Request, now int64) {
+// read fills in n as a hold or a grant stands before c.
+func read(b Book, r *ledger.Request, c *ledger.Charge, now int64, n *ledger.Count) {
+	*n = ledger.Count{}
+	if c.Kind == ledger.Hold {
+		n.Used = b.Holds(r, c, false).Expire(now)
+	} else if spent := b.Spent(r, c, false); spent != nil {
+		n.Used = *spent
+	}
+}
+
+// Room returns what is left of the amount that a limit or a grant includes.
+func Room(included int64, n *ledger.Count) int64 {
+	if included == ledger.Unlimited {
+		return ledger.Unlimited
+	}
+	return max(0, included-n.Included())
+}
+
+// Left returns how much more a limit admits, with its overage but apart from
+// holds and grants.
+func Left(c *ledger.Charge, n *ledger.Count) int64 {
+	if c.Max == ledger.Unlimited || c.MaxOverage == ledger.Unlimited {
+		return ledger.Unlimited
+	}
+	return max(0, c.Max-n.Included()) + max(0, c.MaxOverage-n.Overage)
+}
+
+// draw takes from the grants of charge i what its quota does not include, and
+// returns how much that is. The counts of the quota and its grants have been read.
+func draw(b Book, r *ledger.Request, i int) int64 {
+	if i+1 == len(r.Charges) || r.Charges[i+1].Kind < ledger.Hold {
+		return 0
+	}
+	return drawAttached(b, r, i)
+}
+
+func drawAttached(b Book, r *ledger.Request, i int) (drawn int64) {
+	quota := &r.Counts[i]
+	excess := min(r.Charges[i].Amount, ledger.MaxCount-quota.Used) - Room(r.Charges[i].Max, quota)
+	for j := i + 1; j <= i+ledger.Attached(r.Charges[i:]) && drawn < excess; j++ {
+		if c, n := &r.Charges[j], &r.Counts[j]; c.Kind == ledger.Grant && n.Used < c.Max {
+			n.Drawn = min(excess-drawn, c.Max-n.Used)
+			n.Used += n.Drawn
+			*b.Spent(r, c, true) = n.Used
+			drawn += n.Drawn
+		}
+	}
+	return drawn
+}
+
+// Skewed reports whether r would open a period that is well ahead of the server's
+// clock, in Unix seconds, or charge one that is well behind it. Stored periods never
+// move back, so one bad clock could otherwise put an account into next year for good.
+func Skewed(b Book, r *ledger.Request, adjust bool, server int64) bool {
+	earliest, latest := server-maxSkew, server+maxSkew
 	for i := range r.Charges {
-		c, n := &r.Charges[i], &r.Counts[i]
-		if c.Rolling() {
-			b.Log(r, c, c.Amount > 0).adjust(c, now, n)
-		} else if q := namedPeriod(b, r, c); q != nil {
-			q.Add(c, n)
-		} else {
-			*n = ledger.Count{Start: c.Start, End: c.End}
+		c := &r.Charges[i]
+		if c.Kind != ledger.Quota || c.Amount <= 0 {
+			continue
+		}
+		var n ledger.Count
+		open := b.Open(r, c, false).check(c, r.Now, &n)
+		if adjust && c.Start > latest || !adjust && (!open && n.Start > latest || n.End <= earliest) {
+			return true
 		}
 	}
-}
-
-// openPeriod returns the period that takes c, closing one that has ended.
-func openPeriod(b Book, r *ledger.Request, c *ledger.Charge) *Quota {
-	q := b.Open(r, c, true)
-	if q.endedBefore(c, r.Now) {
-		if q.keep > 0 {
-			*b.Closed(r, c, q.end, true) = *q
-		}
-		*q = q.next(c)
-	}
-	return q
-}
-
-// namedPeriod returns the period that an adjustment is for, or nil if there is
-// none and the adjustment gives no reason to keep one.
-func namedPeriod(b Book, r *ledger.Request, c *ledger.Charge) *Quota {
-	open := b.Open(r, c, false)
-	if !open.Empty() && open.end == c.End {
-		return open
-	}
-	if closed := b.Closed(r, c, c.End, false); !closed.Empty() {
-		return closed
-	}
-	switch {
-	case c.Amount <= 0:
-		return nil
-	case open.Empty() || c.End > open.start():
-		return openPeriod(b, r, c)
-	case c.Keep == 0:
-		return nil
-	}
-	closed := b.Closed(r, c, c.End, true)
-	*closed = closed.next(c)
-	return closed
+	return false
 }

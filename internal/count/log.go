@@ -51,7 +51,7 @@ func (l *Log) Expire(now int64) {
 	}
 }
 
-// check fills in n as it stands before c, and whether c fits.
+// check fills in n as it stands before c.
 func (l *Log) check(c *ledger.Charge, now int64, n *ledger.Count) {
 	*n = ledger.Count{}
 	if !l.Empty() {
@@ -61,11 +61,12 @@ func (l *Log) check(c *ledger.Charge, now int64, n *ledger.Count) {
 		l.Expire(now)
 		l.read(now, n)
 	}
-	if excess := c.Amount - (c.Max - n.Used); c.Amount > 0 && c.Max != ledger.Unlimited && excess > 0 {
-		n.Refused = true
-		if !l.Empty() {
-			n.Reset = time.Duration(l.freesAt(excess) - now)
-		}
+}
+
+// waitFor gives n the time until excess will have expired.
+func (l *Log) waitFor(excess, now int64, n *ledger.Count) {
+	if !l.Empty() {
+		n.Reset = time.Duration(l.freesAt(excess) - now)
 	}
 }
 
@@ -115,7 +116,7 @@ func sameThousandth(a, b int64, window time.Duration) bool {
 }
 
 func (l *Log) adjust(c *ledger.Charge, now int64, n *ledger.Count) {
-	l.check(&ledger.Charge{Window: c.Window}, now, n)
+	l.check(c, now, n)
 	switch {
 	case c.Amount > 0:
 		l.add(c, now, n)
@@ -185,10 +186,11 @@ func (l *Log) entries() iter.Seq[entry] {
 
 // Bytes returns l in its stored form: for each entry, as unsigned varints, its
 // expiry less the one before it, and its amount.
-func (l *Log) Bytes() []byte {
-	var b []byte
+func (l *Log) Bytes() []byte { return encodeEntries(l.entries()) }
+
+func encodeEntries(entries iter.Seq[entry]) (b []byte) {
 	var last int64
-	for e := range l.entries() {
+	for e := range entries {
 		b = appendEntry(b, e, last)
 		last = e.expiry
 	}

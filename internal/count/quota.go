@@ -6,38 +6,45 @@ import (
 	"github.com/planlimit/planlimit/ledger"
 )
 
-// A Quota is what one counter used in one period. It takes 32 bytes, because
-// every account in memory holds two. A nil or zero Quota has no period yet.
+const maxSkew = int64(ledger.MaxSkew / time.Second)
+
+// A Quota is what one counter used in one period. It is kept small, because
+// every account in memory has two. A nil or zero Quota has no period yet.
 type Quota struct {
 	end          int64
 	length, keep uint32 // seconds
-	used         int64
-	marks        *marks // nil until there is overage or a refund
+	used, max    int64
+	marks        *marks // nil while all that is used is included
 }
 
 type marks struct {
 	overage     int64
-	peak        int64 // the most that used-overage had reached before a refund
+	granted     int64
+	waived      int64 // what would be overage but for the cap; it counts as included
 	overageFrom int64 // overage is news only from this included amount up
 }
 
 // A Record is a Quota laid flat, for storing.
 type Record struct {
-	Start, End, Keep  int64
-	Used, Overage     int64
-	Peak, OverageFrom int64
+	Start, End, Keep       int64
+	Used, Overage, Granted int64
+	Waived, OverageFrom    int64
+	Max                    int64 // or ledger.UnknownMax
 }
 
 // Record returns q laid flat.
 func (q *Quota) Record() Record {
-	m := q.readMarks()
-	return Record{q.start(), q.end, int64(q.keep), q.used, m.overage, m.peak, m.overageFrom}
+	var m marks
+	if q.marks != nil {
+		m = *q.marks
+	}
+	return Record{q.start(), q.end, int64(q.keep), q.used, m.overage, m.granted, m.waived, m.overageFrom, q.max}
 }
 
 // Quota is the inverse of [Quota.Record].
 func (r Record) Quota() Quota {
-	q := Quota{end: r.End, length: uint32(r.End - r.Start), keep: uint32(r.Keep), used: r.Used}
-	if m := (marks{r.Overage, r.Peak, r.OverageFrom}); m != (marks{}) {
+	q := Quota{end: r.End, length: uint32(r.End - r.Start), keep: uint32(r.Keep), used: r.Used, max: r.Max}
+	if m := (marks{r.Overage, r.Granted, r.Waived, r.OverageFrom}); m != (marks{}) {
 		q.marks = new(m)
 	}
 	return q
@@ -46,8 +53,8 @@ func (r Record) Quota() Quota {
 // Period returns r as it is listed in statements.
 func (r Record) Period(account string, id ID) ledger.Period {
 	return ledger.Period{
-		Account: account, Name: id.Name, Key: id.Key,
-		Start: r.Start, End: r.End, Keep: r.Keep, Used: r.Used, Overage: r.Overage,
+		Account: account, Name: id.Name, Label: id.Label, Key: id.Key, Start: r.Start, End: r.End, Keep: r.Keep,
+		Used: r.Used, Overage: r.Overage, Granted: r.Granted, Max: r.Max,
 	}
 }
 
@@ -58,18 +65,9 @@ func (q *Quota) Empty() bool { return q == nil || q.length == 0 }
 func (q *Quota) End() int64 { return q.end }
 
 // Expiry returns the Unix second from which q may be forgotten.
-func (q *Quota) Expiry() int64 {
-	return q.end + max(int64(q.keep), int64(ledger.MaxSkew/time.Second))
-}
+func (q *Quota) Expiry() int64 { return q.end + max(int64(q.keep), maxSkew) }
 
 func (q *Quota) start() int64 { return q.end - int64(q.length) }
-
-func (q *Quota) readMarks() marks {
-	if q.marks == nil {
-		return marks{}
-	}
-	return *q.marks
-}
 
 func (q *Quota) writeMarks() *marks {
 	if q.marks == nil {
@@ -78,73 +76,111 @@ func (q *Quota) writeMarks() *marks {
 	return q.marks
 }
 
-// endedBefore reports whether c needs a new period. A stored period runs to
-// its end whatever c says, so neither a slow clock nor a changed billing anchor
-// gives a fresh quota.
+// endedBefore reports whether c needs a new period. A stored period runs to its
+// end, so that neither a slow clock nor a changed zone gives a fresh quota, unless
+// a subscription has begun within it.
 func (q *Quota) endedBefore(c *ledger.Charge, now int64) bool {
-	return q.Empty() || now >= q.end && c.End > q.end
+	if q.Empty() {
+		return true
+	}
+	if now >= q.end {
+		return c.End > q.end
+	}
+	return c.Anchor != 0 && q.start() < c.Anchor && c.Anchor <= now && now < c.End
 }
 
-// next returns the unused period that c opens after q, never overlapping it.
-func (q *Quota) next(c *ledger.Charge) Quota {
+// next returns the unused period that c opens at now, after q or cutting it short.
+func (q *Quota) next(c *ledger.Charge, now int64) Quota {
 	start := c.Start
 	if !q.Empty() {
-		start = max(start, q.end)
+		start = max(start, min(q.end, now))
 	}
-	return Quota{end: c.End, length: uint32(c.End - start)}
+	return Quota{end: c.End, length: uint32(c.End - start), max: ledger.UnknownMax}
 }
 
-// Check fills in n as it stands before c, and whether c fits. It reports whether
-// q is still open; if not, n is for the period that c would open.
-func (q *Quota) Check(c *ledger.Charge, now int64, n *ledger.Count) (open bool) {
+// until returns q, ending no later than end.
+func (q Quota) until(end int64) Quota {
+	if end < q.end {
+		q.length, q.end = uint32(end-q.start()), end
+	}
+	return q
+}
+
+// check fills in n as it stands before c. It reports whether q is still open; if
+// not, n is for the period that c would open.
+func (q *Quota) check(c *ledger.Charge, now int64, n *ledger.Count) (open bool) {
 	if open = !q.endedBefore(c, now); open {
 		q.read(n)
 	} else {
-		next := q.next(c)
+		next := q.next(c, now)
 		next.read(n)
 	}
-	excess := c.Amount - Room(c.Max, n.Used, n.Overage)
-	n.Refused = excess > 0 && excess > c.MaxOverage-n.Overage
 	return open
 }
 
 func (q *Quota) read(n *ledger.Count) {
 	*n = ledger.Count{}
-	n.Start, n.End, n.Used, n.Peak = q.start(), q.end, q.used, q.used
+	n.Start, n.End, n.Used = q.start(), q.end, q.used
 	if m := q.marks; m != nil {
-		n.Overage, n.Peak = m.overage, max(m.peak, q.used-m.overage)
+		n.Overage, n.Granted = m.overage, m.granted
 	}
 }
 
-// Add counts c, which may be a refund, whether or not it fits.
-func (q *Quota) Add(c *ledger.Charge, n *ledger.Count) {
-	q.read(n)
-	q.add(c, n)
-}
-
-// add is Add once n has been read.
-func (q *Quota) add(c *ledger.Charge, n *ledger.Count) {
-	amount := min(max(c.Amount, -q.used), ledger.MaxCount-q.used)
-	if amount < 0 {
-		m := q.writeMarks()
-		m.peak = n.Peak
-		m.overage = max(m.overage+amount, min(m.overage, c.OverageFloor, q.used+amount))
-		n.Overage = m.overage
-	} else if excess := amount - Room(c.Max, n.Used, n.Overage); excess > 0 && c.MaxOverage > 0 {
-		m := q.writeMarks()
-		m.overage += excess
-		n.Overage, n.NewOverage, n.FirstOverage = m.overage, excess, c.Max >= m.overageFrom
-		m.overageFrom = max(m.overageFrom, c.Max+1)
+// add counts c, of which grants have paid for drawn, once n has been read.
+func (q *Quota) add(c *ledger.Charge, drawn int64, n *ledger.Count) {
+	amount := min(c.Amount, ledger.MaxCount-q.used)
+	if excess := amount - Room(c.Max, n); excess > 0 && (drawn > 0 || c.MaxOverage > 0) {
+		q.writeMarks().addExcess(c, excess-drawn, drawn, n)
 	}
-	q.used += amount
-	q.keep = max(q.keep, uint32(c.Keep))
+	q.used, q.max, q.keep = q.used+amount, c.Max, max(q.keep, uint32(c.Keep))
 	n.Used = q.used
 }
 
-// Room returns what is left of the amount that a limit includes.
-func Room(included, used, overage int64) int64 {
-	if included == ledger.Unlimited {
-		return ledger.Unlimited
+func (m *marks) addExcess(c *ledger.Charge, unpaid, drawn int64, n *ledger.Count) {
+	m.granted += drawn
+	if c.MaxOverage > 0 {
+		n.NewOverage = min(unpaid, max(0, c.MaxOverage-m.overage))
+		m.overage += n.NewOverage
+		m.waived += unpaid - n.NewOverage
 	}
-	return max(0, included-(used-overage))
+	if n.NewOverage > 0 && c.Max >= m.overageFrom {
+		n.FirstOverage, m.overageFrom = true, c.Max+1
+	}
+	n.Overage, n.Granted = m.overage, m.granted
+}
+
+// takeBack counts a negative c, of which returned goes back to grants. The rest
+// comes off what the cap has waived, then off overage, then off what is included.
+func (q *Quota) takeBack(c *ledger.Charge, returned int64, n *ledger.Count) {
+	rest := min(max(-c.Amount-returned, 0), q.used-n.Granted)
+	returned = min(returned, n.Granted)
+	q.used -= returned + rest
+	if m := q.marks; m != nil {
+		m.granted -= returned
+		if m.overage >= c.MaxOverage {
+			forgiven := min(rest, m.waived)
+			m.waived, rest = m.waived-forgiven, rest-forgiven
+		}
+		m.overage = min(max(m.overage-rest, min(m.overage, c.OverageFloor)), q.used-m.granted)
+		m.waived = min(m.waived, q.used-m.granted-m.overage)
+		if m.overage < n.Overage {
+			m.overageFrom = 0
+		}
+	}
+	q.read(n)
+}
+
+// raise brings q up to the figures of a copy.
+func (q *Quota) raise(c *ledger.Charge, n *ledger.Count) {
+	if c.Amount > q.used {
+		q.used, q.max = c.Amount, c.Max
+	}
+	q.keep = max(q.keep, uint32(c.Keep))
+	if c.Overage > n.Overage || c.Granted > n.Granted {
+		m := q.writeMarks()
+		m.granted = max(m.granted, min(c.Granted, q.used-m.overage))
+		m.overage = max(m.overage, min(c.Overage, q.used-m.granted))
+		m.waived = min(m.waived, q.used-m.granted-m.overage)
+	}
+	q.read(n)
 }

@@ -2,7 +2,9 @@ package memory
 
 import (
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/planlimit/planlimit/internal/count"
 	"github.com/planlimit/planlimit/ledger"
@@ -12,7 +14,7 @@ import (
 //
 // With many accounts, cache misses are most of a decision's cost. So the id and
 // the counters of a usual plan (one rolling limit and two quotas) lie together
-// in one allocation of 160 bytes, and only what exceeds that is behind more.
+// in one allocation of 176 bytes, and only what exceeds that is behind more.
 type account struct {
 	shape  *shape
 	log    count.Log
@@ -48,11 +50,17 @@ type overflow struct {
 	counters map[count.ID]*counter
 }
 
-// A counter is a rolling limit or a quota that did not fit in its account.
+// A counter is a limit that did not fit in its account, or a grant.
 type counter struct {
 	log    count.Log
 	open   count.Quota
 	closed history
+	holds  count.Holds
+	spent  int64
+}
+
+func (c *counter) empty() bool {
+	return c.log.Empty() && c.open.Empty() && len(c.closed) == 0 && c.holds.Empty() && c.spent == 0
 }
 
 // A history holds the closed periods of one quota.
@@ -116,26 +124,52 @@ func (a *account) addCounter(id count.ID) *counter {
 	if more.counters == nil {
 		more.counters = make(map[count.ID]*counter)
 	}
+	id.Label = strings.Clone(id.Label) // as it may be part of something large
 	more.counters[id] = c
 	return c
 }
 
-// Log implements [count.Book].
-func (a *account) Log(r *ledger.Request, c *ledger.Charge, create bool) *count.Log {
-	if !a.log.Empty() && a.logKey == r.KeyOf(c) && a.shape.log == c.Name {
-		return &a.log
+func (a *account) counter(id count.ID, create bool) *counter {
+	found := a.findCounter(id)
+	if found == nil && create {
+		return a.addCounter(id)
 	}
-	return a.otherLog(count.IDOf(r, c), create)
+	return found
 }
 
-func (a *account) otherLog(id count.ID, create bool) *count.Log {
+// Holds implements [count.Book].
+func (a *account) Holds(r *ledger.Request, c *ledger.Charge, create bool) *count.Holds {
+	if found := a.counter(count.IDOf(r, c), create); found != nil {
+		return &found.holds
+	}
+	return nil
+}
+
+// Spent implements [count.Book].
+func (a *account) Spent(r *ledger.Request, c *ledger.Charge, create bool) *int64 {
+	if found := a.counter(count.IDOf(r, c), create); found != nil {
+		return &found.spent
+	}
+	return nil
+}
+
+// Log implements [count.Book].
+func (a *account) Log(r *ledger.Request, c *ledger.Charge, create bool) *count.Log {
+	if !a.log.Empty() && a.logKey == r.KeyOf(c) && a.shape.log == c.Name && c.Label == "" {
+		return &a.log
+	}
+	return a.otherLog(count.IDOf(r, c), c.Window, create)
+}
+
+// otherLog keeps the account's own log for a short window, which is likely to be busy.
+func (a *account) otherLog(id count.ID, window time.Duration, create bool) *count.Log {
 	if found := a.findCounter(id); found != nil {
 		return &found.log
 	}
 	switch {
 	case !create:
 		return nil
-	case !a.log.Empty():
+	case !a.log.Empty() || id.Label != "" || window > time.Hour:
 		return &a.addCounter(id).log
 	case a.shape.log != id.Name:
 		s := *a.shape
@@ -148,7 +182,7 @@ func (a *account) otherLog(id count.ID, create bool) *count.Log {
 
 // inline returns the index in a.quotas of the quota that c is for, or -1.
 func (a *account) inline(r *ledger.Request, c *ledger.Charge) int {
-	if r.KeyOf(c) == (ledger.Key{}) {
+	if r.KeyOf(c) == (ledger.Key{}) && c.Label == "" {
 		for i := range a.quotas {
 			if a.shape.quotas[i] == c.Name && !a.vacant(i) {
 				return i
@@ -178,7 +212,7 @@ func (a *account) otherQuota(id count.ID, create bool) *count.Quota {
 		return nil
 	}
 	for i := range a.quotas {
-		if a.vacant(i) && id.Key == (ledger.Key{}) {
+		if a.vacant(i) && id == (count.ID{Name: id.Name}) {
 			if a.shape.quotas[i] != id.Name {
 				s := *a.shape
 				s.quotas[i] = id.Name
@@ -232,6 +266,9 @@ func (a *account) appendPeriods(periods []ledger.Period, q *ledger.Query) []ledg
 		for id, c := range a.more.counters {
 			add(id, c.open)
 			add(id, c.closed...)
+			if p := (ledger.Period{Account: name, Label: id.Label, Used: c.spent, Grant: true}); q.Selects(&p) {
+				periods = append(periods, p)
+			}
 		}
 	}
 	return periods

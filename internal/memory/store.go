@@ -83,9 +83,29 @@ func (s *Store) Charge(r *ledger.Request, monotonic int64) (bool, error) {
 		admitted, stored = s.apply(r, monotonic, false)
 	}
 	if !stored {
-		return false, fmt.Errorf("the memory store is full at %d accounts: raise WithMaxAccounts", s.maxAccounts)
+		return false, fmt.Errorf("the memory store is full at %d accounts: raise WithMaxAccounts", s.capacity(r))
 	}
 	return admitted, nil
+}
+
+// capacity returns how many accounts the store may hold once r's is added. Anybody
+// can make anonymous ones, so the last quarter is not for them.
+func (s *Store) capacity(r *ledger.Request) int64 {
+	if r.Anonymous {
+		return max(1, s.maxAccounts-(s.maxAccounts+3)/4)
+	}
+	return s.maxAccounts
+}
+
+// Erase is the method of planlimit.Store.
+func (s *Store) Erase(limiter, account string) {
+	sh, hash := s.locate(account)
+	sh.Lock()
+	defer sh.Unlock()
+	if i := sh.index(hash, limiter, account); i >= 0 {
+		sh.remove(i)
+		s.accounts.Add(-1)
+	}
 }
 
 // Adjust is the method of planlimit.Store. It may exceed the cap on accounts.
@@ -112,7 +132,7 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted
 		a.setClock(r.Clock)
 	}
 	if isNew && !a.empty() {
-		if s.accounts.Add(1) > s.maxAccounts && !adjust {
+		if s.accounts.Add(1) > s.capacity(r) && !adjust {
 			s.accounts.Add(-1)
 			return false, false
 		}

@@ -55,12 +55,12 @@ func (c *client) charge(account string, key int, charges ...ledger.Charge) int64
 func (c *client) idle(d time.Duration) {
 	c.now = c.now.Add(d)
 	for range 200 {
-		c.charge("reader", 0, ledger.Charge{Name: "second", Window: time.Second})
+		c.charge("reader", 0, ledger.Charge{Kind: ledger.Window, Name: "second", Window: time.Second})
 	}
 }
 
 func perKey(window time.Duration) ledger.Charge {
-	return ledger.Charge{Name: window.String(), PerKey: true, Amount: 1, Max: ledger.Unlimited, Window: window}
+	return ledger.Charge{Kind: ledger.Window, Name: window.String(), PerKey: true, Amount: 1, Max: ledger.Unlimited, Window: window}
 }
 
 func (c *client) today(name string, keep time.Duration) ledger.Charge {

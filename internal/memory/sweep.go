@@ -127,7 +127,7 @@ func (a *account) expire(at instant) (looked int, again bool) {
 		c.log.Expire(at.rolling)
 		at.expire(&c.open)
 		c.closed.expire(at)
-		if c.log.Empty() && c.open.Empty() && len(c.closed) == 0 {
+		if c.holds.Expire(at.rolling); c.empty() {
 			delete(more.counters, id)
 		}
 		if looked++; looked == sweepStep/4 {

@@ -46,18 +46,26 @@ func (t *table) after(i int) int {
 }
 
 func (t *table) find(hash uint32, limiter, id string) *slot {
+	if i := t.index(hash, limiter, id); i >= 0 {
+		return &t.slots[i]
+	}
+	return nil
+}
+
+// index returns the slot of an account, or -1.
+func (t *table) index(hash uint32, limiter, id string) int {
 	if t.size == 0 {
-		return nil
+		return -1
 	}
 	for i := t.home(hash); t.hashes[i] != 0; i = t.after(i) {
 		if t.hashes[i] == hash {
 			s := &t.slots[i]
 			if s.warm(); s.is(limiter, id) {
-				return s
+				return i
 			}
 		}
 	}
-	return nil
+	return -1
 }
 
 func (t *table) insert(hash uint32, s slot) {

@@ -44,5 +44,5 @@ func TestTableAgreesWithAMap(t *testing.T) {
 }
 
 func TestAccountFitsItsSizeClass(t *testing.T) {
-	assert.LessOrEqual(t, reflect.TypeFor[account]().Size(), uintptr(160))
+	assert.LessOrEqual(t, reflect.TypeFor[account]().Size(), uintptr(176))
 }

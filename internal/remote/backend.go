@@ -75,7 +75,7 @@ func (j *Job) ReceiptTTL() time.Duration {
 		if op.Adjust {
 			return AdjustTTL
 		}
-		if slices.ContainsFunc(op.Charges, func(c ledger.Charge) bool { return !c.Rolling() }) {
+		if slices.ContainsFunc(op.Charges, func(c ledger.Charge) bool { return c.Kind != ledger.Window }) {
 			ttl = time.Hour
 		}
 	}

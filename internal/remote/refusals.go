@@ -68,7 +68,7 @@ func (rs *refusals) repeat(r *ledger.Request, now moment) bool {
 		return false
 	}
 	for i, n := range known.counts {
-		switch rolling := r.Charges[i].Rolling(); {
+		switch rolling := r.Charges[i].Kind == ledger.Window; {
 		case !rolling && r.Now >= n.End, rolling && n.Used > 0 && age >= n.Reset:
 			return false
 		case rolling && n.Used > 0:

@@ -62,7 +62,7 @@ func start(t *testing.T, backend script) *Store {
 func request(account string, amount int64) *ledger.Request {
 	return &ledger.Request{
 		Account: account, Counts: make([]ledger.Count, 1),
-		Charges: []ledger.Charge{{Name: "second", Amount: amount, Max: 1, Window: time.Second}},
+		Charges: []ledger.Charge{{Kind: ledger.Window, Name: "second", Amount: amount, Max: 1, Window: time.Second}},
 	}
 }
 

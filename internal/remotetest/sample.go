@@ -42,12 +42,12 @@ func sampleMonth(start, end, amount int64) ledger.Charge {
 }
 
 func sampleHour(amount int64) ledger.Charge {
-	return ledger.Charge{Name: "hour", Amount: amount, Max: sampleCalls, Window: time.Hour}
+	return ledger.Charge{Kind: ledger.Window, Name: "hour", Amount: amount, Max: sampleCalls, Window: time.Hour}
 }
 
 func samplePerKey(amount int64) []ledger.Charge {
 	return []ledger.Charge{
-		{Name: "burst", PerKey: true, Amount: amount, Max: 10, Window: 10 * time.Minute},
+		{Kind: ledger.Window, Name: "burst", PerKey: true, Amount: amount, Max: 10, Window: 10 * time.Minute},
 		{Name: "day", PerKey: true, Amount: amount, Max: 10, Start: february, End: february + day, Keep: sampleKeep},
 	}
 }
@@ -88,7 +88,7 @@ func CheckSample(t *testing.T, store Store) {
 		})
 		assert.Equal(t, []ledger.Count{
 			{Used: used, Reset: 560 * time.Second},
-			{Used: used, Peak: used, Start: february, End: february + day},
+			{Used: used, Start: february, End: february + day},
 		}, charge(key, samplePerKey(0)...))
 	}
 	var got []ledger.Period
@@ -103,6 +103,6 @@ func CheckSample(t *testing.T, store Store) {
 		wait := time.Duration(february+n-1-now)*time.Second + time.Hour
 		assert.Equal(t, []ledger.Count{{Refused: true, Used: sampleCalls, Reset: wait}}, charge(0, sampleHour(n)))
 	}
-	assert.Equal(t, []ledger.Count{{Used: 110, Overage: 10, NewOverage: 10, Peak: 100, Start: february, End: march}},
+	assert.Equal(t, []ledger.Count{{Used: 110, Overage: 10, NewOverage: 10, Start: february, End: march}},
 		charge(0, sampleMonth(february, march, 30)), "the peak, and that there has been overage, outlast a refund")
 }
