@@ -169,7 +169,7 @@ func (s *Store) conclude(job *Job) (lost []error) {
 			err = op.Err
 		case op.Adjust && time.Since(job.made) > AdjustTTL-time.Hour:
 			err = unknownFate(op, errForgotten)
-		case op.Adjust && retry, !op.gone && job.Err == nil:
+		case op.Adjust && retry && (!op.tracked || job.doubted || job.Err == nil), !op.gone && job.Err == nil:
 			again = append(again, op)
 			continue
 		case job.doubted && job.Err != nil: // rejected, so the doubt will never be settled
@@ -179,7 +179,7 @@ func (s *Store) conclude(job *Job) (lost []error) {
 		}
 		if op.Adjust {
 			s.refusals.forget(a.id)
-			if op.gone && err != nil {
+			if op.gone && !op.tracked && err != nil {
 				lost = append(lost, fmt.Errorf("account %q, charges %+v: %w", op.Account, op.Charges, err))
 			}
 		}

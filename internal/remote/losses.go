@@ -20,7 +20,7 @@ func (t *Tally) Add(r *ledger.Request, sign int64) {
 		*t = Tally{}
 	}
 	for i := range r.Charges {
-		if c := &r.Charges[i]; !c.Rolling() {
+		if c := &r.Charges[i]; c.Kind == ledger.Quota {
 			period := count.Record{Start: c.Start, End: c.End, Keep: c.Keep}.Period(r.Account, count.IDOf(r, c))
 			(*t)[ledger.Lost{Limiter: r.Limiter, Period: period}] += sign * c.Amount
 		}

@@ -2,6 +2,8 @@ package remote
 
 import (
 	"context"
+	"encoding/binary"
+	"math/rand/v2"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -10,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/planlimit/planlimit/internal/memory"
 	"github.com/planlimit/planlimit/ledger"
 )
 
@@ -35,6 +38,7 @@ func TestWhatEndsALocalRefusal(t *testing.T) {
 					job.Outcome, job.Ops[0].Counts[0] = Applied, ledger.Count{Refused: true, Used: 1, Reset: time.Until(freeAt)}
 				}))
 				r := request("acme", 1)
+				r.Charges[0].PerKey = true
 				refuse := func() {
 					admitted, err := s.Charge(t.Context(), r)
 					require.NoError(t, err)
@@ -58,13 +62,79 @@ func TestWhatEndsALocalRefusal(t *testing.T) {
 func TestRefusalsAreBounded(t *testing.T) {
 	var rs refusals
 	now := moment{time.Now(), time.Now()}
-	for i := range maxRefusals + 10 {
+	for i := range maxCounters + 10 {
 		rs.learn(request(strconv.Itoa(i), 1), now)
 	}
-	assert.LessOrEqual(t, len(rs.accounts), maxRefusals)
+	assert.LessOrEqual(t, len(rs.accounts), maxCounters)
+}
 
-	for cost := range int64(100) {
-		rs.learn(request("acme", cost), now)
+// counting returns a store on a memory server, and the number of ops that reach it.
+func counting(t *testing.T) (*Store, *memory.Store, *int) {
+	server, asked := memory.New(10), new(int)
+	return start(t, eachJob(0, func(job *Job) {
+		job.Outcome = Applied
+		for _, op := range job.Ops {
+			*asked++
+			op.Admitted, op.Err = server.Charge(&op.Request, 0)
+		}
+	})), server, asked
+}
+
+type fakeClock struct{}
+
+func (fakeClock) Now() time.Time { return time.Now() }
+
+func charging(charges ...ledger.Charge) *ledger.Request {
+	return &ledger.Request{Account: "acme", Clock: fakeClock{}, Charges: charges, Counts: make([]ledger.Count, len(charges))}
+}
+
+func TestFloodOfVaryingCostsAndKeysStaysLocal(t *testing.T) {
+	for name, limit := range map[string]ledger.Charge{
+		"quota":  {Name: "month", Max: 100, End: 1 << 30},
+		"window": {Kind: ledger.Window, Name: "hour", Max: 100, Window: time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, _, asked := counting(t)
+				random := rand.New(rand.NewPCG(1, 2))
+				charge := func(cost int64) bool {
+					limit.Amount = cost
+					r := charging(ledger.Charge{Kind: ledger.Window, Name: "second", PerKey: true, Amount: 1, Max: 10, Window: time.Second}, limit)
+					binary.BigEndian.PutUint64(r.Key[:], random.Uint64())
+					admitted, err := s.Charge(t.Context(), r)
+					require.NoError(t, err)
+					require.Equal(t, !admitted, r.Counts[1].Refused)
+					return admitted
+				}
+				require.True(t, charge(95))
+				for range 5000 {
+					require.False(t, charge(6+random.Int64N(1000)))
+				}
+				assert.Less(t, *asked, 2*guessAfter)
+				assert.True(t, charge(5), "what fits is admitted in the midst of a flood")
+			})
+		})
 	}
-	assert.LessOrEqual(t, len(rs.accounts[accountID{"", "acme"}][ledger.Key{}]), maxPerKey)
+}
+
+func TestRefusalByHoldsIsNeverRepeated(t *testing.T) {
+	hold := ledger.Charge{Kind: ledger.Hold, Name: "month", Amount: 10, Max: 10, Window: time.Minute}
+	for name, charges := range map[string][]ledger.Charge{
+		"concurrency": {hold},
+		"reservation": {{Name: "month", Max: 10, End: 1 << 30}, hold},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, server, _ := counting(t)
+				for i := range 100 {
+					admitted, err := s.Charge(t.Context(), charging(charges...))
+					require.NoError(t, err)
+					require.Equal(t, i == 0, admitted)
+				}
+				server.Adjust(charging(hold.Undo(&ledger.Count{}))) // as another replica would
+				admitted, err := s.Charge(t.Context(), charging(charges...))
+				assert.True(t, admitted, err)
+			})
+		})
+	}
 }

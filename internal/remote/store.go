@@ -101,6 +101,32 @@ func (s *Store) Adjust(ctx context.Context, r *ledger.Request) error {
 	return err
 }
 
+// renews reports whether r only extends holds, which its caller does again soon.
+// Renewals that had piled up in an outage would hold the same amount many times.
+func renews(r *ledger.Request) bool {
+	return !slices.ContainsFunc(r.Charges, func(c ledger.Charge) bool { return c.Kind != ledger.Hold }) &&
+		slices.ContainsFunc(r.Charges, func(c ledger.Charge) bool { return c.Amount > 0 })
+}
+
+// Flush waits for the adjustments that an account has queued, and forgets what is
+// known of it. A store calls it before it erases the account, so that none of them
+// brings the account back. An account that the server rejects has none left.
+func (s *Store) Flush(ctx context.Context, limiter, account string) error {
+	err := s.Adjust(Tracked(ctx), Probe(limiter, account))
+	if errors.Is(err, ledger.ErrRejected) && !errors.Is(err, ErrSetup) {
+		return nil
+	}
+	return err
+}
+
+// Probe returns a request that reads a counter which nothing writes.
+func Probe(limiter, account string) *ledger.Request {
+	return &ledger.Request{
+		Limiter: limiter, Account: account, Now: time.Now().Unix(),
+		Charges: []ledger.Charge{{Kind: ledger.Window, Name: "probe:", Window: time.Second}}, Counts: make([]ledger.Count, 1),
+	}
+}
+
 // newOp copies r, which its caller may take back at any time.
 func (s *Store) newOp(r *ledger.Request, adjust bool) *Op {
 	op, ok := s.idleOps.Get().(*Op)
@@ -116,7 +142,7 @@ func (s *Store) newOp(r *ledger.Request, adjust bool) *Op {
 
 func (s *Store) do(ctx context.Context, r *ledger.Request, adjust bool) (bool, error) {
 	op := s.newOp(r, adjust)
-	op.tracked = adjust && ctx.Value(trackedKey{}) != nil
+	op.tracked = adjust && (renews(r) || ctx.Value(trackedKey{}) != nil)
 	if err := s.enqueue(op); err != nil {
 		return false, err
 	}
@@ -202,9 +228,9 @@ func (e *DoubtError) Resolved() bool { return len(e.done) > 0 }
 
 type trackedKey struct{}
 
-// Tracked returns a context for a caller that keeps its own record of an
-// adjustment, and reports its loss itself. When that context ends, an adjustment
-// that is still waiting is dropped, and so is not [ledger.ErrPending].
+// Tracked returns a context for a caller that keeps its own record of an adjustment.
+// The store then neither retries one that has failed, nor keeps one that is still
+// waiting when the context ends, nor lists one at Close.
 func Tracked(ctx context.Context) context.Context { return context.WithValue(ctx, trackedKey{}, true) }
 
 func (s *Store) prune() {

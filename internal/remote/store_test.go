@@ -159,6 +159,29 @@ func TestCallerThatHangsUpLeavesItsJobToTheOthers(t *testing.T) {
 	})
 }
 
+func TestRenewalsDoNotPileUpInAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent []int64
+		backAt := time.Now().Add(time.Minute)
+		s := start(t, eachJob(time.Millisecond, func(job *Job) {
+			if job.Err = errDown; time.Now().After(backAt) {
+				job.Err, sent = nil, append(sent, admit(job)...)
+			}
+		}))
+		renewal := request("acme", 1)
+		renewal.Charges[0].Kind = ledger.Hold
+		for range 5 {
+			err := s.Adjust(within(t, 250*time.Millisecond), renewal)
+			require.Error(t, err)
+			require.NotErrorIs(t, err, ledger.ErrPending)
+		}
+		require.ErrorIs(t, s.Adjust(within(t, 0), request("acme", 7)), ledger.ErrPending)
+		time.Sleep(time.Minute)
+		require.NoError(t, s.Flush(t.Context(), "", "acme"))
+		assert.Equal(t, []int64{7, 0}, sent)
+	})
+}
+
 func TestOneAccountCannotFillTheQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, eachJob(time.Millisecond, func(job *Job) { admit(job) }))
