@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/planlimit/planlimit/internal/count"
+	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
 )
 
@@ -16,173 +16,187 @@ func idOf(r *ledger.Request) accountID { return accountID{r.Limiter, r.Account} 
 
 // debts is what has been counted in process and not yet in the remote store.
 type debts struct {
-	mu          sync.Mutex
-	accounts    map[accountID]*debt
-	room        int // for more entries
-	closed      bool
-	stopped     bool // no hand-over starts any more
-	unconfirmed []Lost
+	mu       sync.RWMutex
+	accounts map[accountID]*debt
+	spare    int // how many more entries there may be
+	closed   bool
+	losses   remote.Losses // so far, only hand-overs of unknown fate
 }
 
 type debt struct {
-	entries []*entry            // in order, since a change of plan or a reset makes it matter
-	latest  map[count.ID]*entry // those that can still grow
-	attempt *attempt            // the hand-over under way, if any
+	queues  map[remote.Counter][]*entry // each in order, since a change of plan makes it matter
+	doubts  []doubt
+	attempt *attempt // the hand-over under way, if any
 }
 
-// An entry is one adjustment to be made.
-type entry struct {
-	id     count.ID
-	now    int64
-	clock  ledger.Clock
-	charge ledger.Charge
-
-	overage int64 // in process: before a positive charge, or after a negative one
+// A doubt is a request that was served in process after the remote store had been
+// asked, and may have counted it too.
+type doubt struct {
+	*remote.DoubtError
+	amounts remote.Tally
 }
+
+var (
+	errClosed = errors.New("failover: the store is closed")
+	errFull   = errors.New("failover: the store is down, and too much usage is waiting for it: raise WithMaxAccounts")
+)
 
 // incur runs apply, which counts r in process, and if it did, records the debt.
-func (ds *debts) incur(r *ledger.Request, apply func() (applied bool, err error)) error {
+// cause is why the remote store gave no answer.
+func (ds *debts) incur(r *ledger.Request, cause error, apply func() (applied bool, err error)) error {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	d := ds.accounts[idOf(r)]
 	switch {
 	case ds.closed:
-		return errors.New("failover: the store is closed")
-	case ds.room < d.entriesNeeded(r):
-		return errors.New("failover: the store is down, and too much usage is waiting for it: raise WithMaxAccounts")
+		return errClosed
+	case ds.spare < len(r.Charges) && ds.spare < d.newCounters(r):
+		return errFull
+	case slices.ContainsFunc(r.Charges, func(c ledger.Charge) bool { return c.Required && !d.hasTicket(r, &c) }):
+		return errors.Join(errors.New("failover: only the store can tell whether the job is still open: try again shortly"), cause)
 	}
-	if applied, err := apply(); !applied || !r.Writes() {
+	r.Degraded = true
+	if applied, err := apply(); !applied {
 		return err
 	}
+	entries := entriesOf(r)
+	if len(entries) == 0 {
+		return nil
+	}
 	if d == nil {
-		d = &debt{latest: map[count.ID]*entry{}}
+		d = &debt{queues: map[remote.Counter][]*entry{}}
 		ds.accounts[idOf(r)] = d
 	}
-	for i, c := range r.Charges {
-		if c.Amount > 0 {
-			c.Start, c.End = r.Counts[i].Start, r.Counts[i].End
+	for _, e := range entries {
+		ds.push(d, e)
+	}
+	if err, ok := errors.AsType[*remote.DoubtError](cause); ok {
+		var amounts remote.Tally
+		for _, e := range entries {
+			amounts.Add(&e.Request, 1)
 		}
-		id := count.IDOf(r, &c)
-		overage := r.Counts[i].Overage - r.Counts[i].NewOverage
-		if c.Amount != 0 && !d.latest[id].absorb(&c, overage) {
-			e := &entry{id, r.Now, r.Clock, c, overage}
-			d.entries, d.latest[id] = append(d.entries, e), e
-			ds.room--
-		}
+		d.doubts = append(slices.DeleteFunc(d.doubts, doubt.Resolved), doubt{err, amounts})
 	}
 	return nil
 }
 
-func (d *debt) entriesNeeded(r *ledger.Request) (n int) {
+// newCounters returns for how many of r's charges no entry of d can still grow.
+func (d *debt) newCounters(r *ledger.Request) (n int) {
 	for i := range r.Charges {
-		if c := &r.Charges[i]; c.Amount != 0 && (d == nil || !d.latest[count.IDOf(r, c)].absorbs(c)) {
-			n++
+		if c := &r.Charges[i]; c.Amount != 0 {
+			if e := d.last(remote.CounterOf(r, c)); e == nil || e.sending || e.Charges[0].Amount < 0 {
+				n++
+			}
 		}
 	}
 	return n
 }
 
-// absorbs reports whether adding c's amount to e is the same as applying c after it.
-func (e *entry) absorbs(c *ledger.Charge) bool {
-	return e != nil && e.charge.Amount >= 0 && e.charge.Amount+c.Amount >= 0 &&
-		e.charge.End == c.End && e.charge.Max == c.Max && e.charge.MaxOverage == c.MaxOverage
+// hasTicket reports whether c releases a ticket that only this process knows of.
+func (d *debt) hasTicket(r *ledger.Request, c *ledger.Charge) bool {
+	e := d.last(remote.CounterOf(r, c))
+	return e != nil && !e.sending && e.Charges[0].Amount >= -c.Amount
 }
 
-// absorb adds c's amount to e if it can, and reports whether it did. It cannot
-// take a credit that has reduced the overage from before e.
-func (e *entry) absorb(c *ledger.Charge, overage int64) bool {
-	if !e.absorbs(c) || c.Amount < 0 && overage < e.overage {
-		return false
-	}
-	e.charge.Amount = min(e.charge.Amount+c.Amount, ledger.MaxCount)
-	return true
-}
-
-func (e *entry) request(id accountID) *ledger.Request {
-	return &ledger.Request{
-		Limiter: id.limiter, Account: id.account, Key: e.id.Key, Now: e.now, Clock: e.clock,
-		Charges: []ledger.Charge{e.charge}, Counts: make([]ledger.Count, 1),
-	}
-}
-
-// appendLost appends e if it is usage of a quota.
-func (e *entry) appendLost(list []Lost, id accountID) []Lost {
-	if c := &e.charge; c.Kind != ledger.Window && c.Amount != 0 {
-		return append(list, Lost{id.limiter, count.Record{Start: c.Start, End: c.End, Keep: c.Keep, Used: c.Amount}.Period(id.account, e.id)})
-	}
-	return list
-}
-
-// next returns the first entry of an account's debt, which then stops growing,
-// having dropped the one before if it is paid. At the end it forgets the account.
-func (ds *debts) next(id accountID, paid bool) *entry {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	d := ds.accounts[id]
-	if paid {
-		d.entries = d.entries[1:]
-		ds.room++
-	}
-	if len(d.entries) == 0 {
-		delete(ds.accounts, id)
+func (d *debt) last(counter remote.Counter) *entry {
+	if d == nil || len(d.queues[counter]) == 0 {
 		return nil
 	}
-	e := d.entries[0]
-	if d.latest[e.id] == e {
-		delete(d.latest, e.id)
-	}
-	return e
+	return d.queues[counter][len(d.queues[counter])-1]
 }
 
-// unpaid lets the entry that next returned grow again, and folds into it what has
-// come since. Otherwise each failed attempt of a long outage would use up room.
-func (ds *debts) unpaid(id accountID) {
+// push adds e to the end of its queue.
+func (ds *debts) push(d *debt, e *entry) {
+	counter := e.counter()
+	last := d.last(counter)
+	if last == nil || !last.absorbs(e) {
+		d.queues[counter] = append(d.queues[counter], e)
+		ds.spare--
+		return
+	}
+	if last.absorb(e); last.Charges[0].Amount == 0 {
+		ds.keep(d, counter, d.queues[counter][:len(d.queues[counter])-1])
+	}
+}
+
+// keep shortens a queue to rest.
+func (ds *debts) keep(d *debt, counter remote.Counter, rest []*entry) {
+	ds.spare += len(d.queues[counter]) - len(rest)
+	if d.queues[counter] = rest; len(rest) == 0 {
+		delete(d.queues, counter)
+	}
+}
+
+// next returns the first entries of up to n of d's counters, which then stop
+// growing. If there are none, it forgets the debt.
+func (ds *debts) next(id accountID, d *debt, n int) (entries []*entry) {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
-	d := ds.accounts[id]
-	e := d.entries[0]
-	for {
-		i := slices.IndexFunc(d.entries, func(later *entry) bool { return later != e && later.id == e.id })
-		if i < 0 {
-			d.latest[e.id] = e
-			return
+	for _, queue := range d.queues {
+		queue[0].sending = true
+		if entries = append(entries, queue[0]); len(entries) == n {
+			break
 		}
-		if !e.absorb(&d.entries[i].charge, d.entries[i].overage) {
-			return
-		}
-		d.entries = slices.Delete(d.entries, i, i+1)
-		ds.room++
 	}
+	if len(entries) == 0 && ds.accounts[id] == d {
+		delete(ds.accounts, id)
+	}
+	return entries
+}
+
+// sent takes the outcome of an entry from next. One that has failed takes in what
+// has come since, or else each attempt of a long outage would add an entry.
+func (ds *debts) sent(d *debt, e *entry, err error) {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	counter := e.counter()
+	queue := d.queues[counter]
+	e.sending = false
+	switch {
+	case len(queue) == 0: // the account has been erased
+	case errors.Is(err, ledger.ErrPending):
+		ds.losses.Unconfirmed.Add(&e.Request, 1)
+		fallthrough
+	case err == nil:
+		ds.keep(d, counter, queue[1:])
+	default:
+		ds.keep(d, counter, nil)
+		for _, e := range queue {
+			ds.push(d, e)
+		}
+	}
+}
+
+// forget drops an account's debt.
+func (ds *debts) forget(id accountID) {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	if d := ds.accounts[id]; d != nil {
+		for counter := range d.queues {
+			ds.keep(d, counter, nil)
+		}
+		delete(ds.accounts, id)
+	}
+	maps.DeleteFunc(ds.losses.Unconfirmed, func(l ledger.Lost, _ int64) bool { return id == accountID{l.Limiter, l.Account} })
 }
 
 func (ds *debts) owing() []accountID {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
+	ds.mu.RLock()
+	defer ds.mu.RUnlock()
 	return slices.Collect(maps.Keys(ds.accounts))
 }
 
 func (ds *debts) owes(id accountID) bool {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
+	ds.mu.RLock()
+	defer ds.mu.RUnlock()
 	return ds.accounts[id] != nil
-}
-
-// anyAccount returns one of the accounts that owe, at random.
-func (ds *debts) anyAccount() (account string, owed bool) {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	for id := range ds.accounts {
-		return id.account, true
-	}
-	return "", false
 }
 
 func (ds *debts) bearOn(q *ledger.Query) bool {
 	if q.Account != "" {
 		return ds.owes(accountID{q.Limiter, q.Account})
 	}
-	_, owed := ds.anyAccount()
-	return owed
+	return slices.ContainsFunc(ds.owing(), func(id accountID) bool { return id.limiter == q.Limiter })
 }
 
 func (ds *debts) close() {
@@ -191,25 +205,22 @@ func (ds *debts) close() {
 	ds.closed = true
 }
 
-func (ds *debts) stop() {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	ds.stopped = true
-}
-
 // lost empties the debts into an error, which is nil if no quota is among them.
 func (ds *debts) lost() error {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
-	err := &LostError{Unconfirmed: ds.unconfirmed}
-	for id, d := range ds.accounts {
-		for _, e := range d.entries {
-			err.Unsent = e.appendLost(err.Unsent, id)
+	losses := ds.losses
+	for _, d := range ds.accounts {
+		for _, queue := range d.queues {
+			for _, e := range queue {
+				losses.Unsent.Add(&e.Request, 1)
+			}
+		}
+		for _, doubt := range slices.DeleteFunc(d.doubts, doubt.Resolved) {
+			losses.Doubt(doubt.amounts)
 		}
 	}
 	clear(ds.accounts)
-	if ds.unconfirmed = nil; err.Unsent == nil && err.Unconfirmed == nil {
-		return nil
-	}
-	return err
+	ds.losses = remote.Losses{}
+	return losses.Err()
 }

@@ -29,7 +29,7 @@ func ExampleNew() {
 	}
 	defer func() {
 		if err := remote.Close(); err != nil {
-			log.Print(err) // names the accounts with unconfirmed writes
+			log.Print(err) // lists the refunds and settled costs that were still queued
 		}
 	}()
 	store, err := failover.New(remote)

@@ -3,12 +3,21 @@
 //
 // During an outage each replica enforces the limits in process, starting from
 // the usage that it last saw for each account. When the store returns, what was
-// served meanwhile is added to it once, in the period that served it.
+// served meanwhile is added to it once, in the period that served it. Such
+// decisions are marked [planlimit.Decision.Degraded].
+//
+// An outage is judged account by account, so one busy row or one dead shard costs
+// the other accounts nothing. A caller's own deadline is no outage, and neither is
+// an error that will not pass, such as a missing permission: both fail the request.
 //
 // The price is exactness. With N replicas an account can be served what was
-// left of a limit N times over, counting a whole limit for a replica that had
-// not seen it; and what a replica has served is lost if it is killed before the
-// store returns. Thresholds crossed during an outage send no event.
+// left of a limit or a grant N times over, counting a whole limit for a replica
+// that had not seen it; and what a replica has served is lost if it is killed before
+// the store returns. Thresholds crossed during an outage send no event. What a job
+// reserves during one counts only in its own replica, and only until the store returns.
+//
+// Some things need the store, and fail during an outage without changing anything:
+// SetUsage, Erase, CopyTo, and settling a job that began before it or elsewhere.
 package failover
 
 import (
@@ -17,10 +26,8 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
-	"sync"
+	"slices"
 	"time"
-
-	"github.com/sony/gobreaker/v2"
 
 	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/internal/sampled"
@@ -29,15 +36,12 @@ import (
 
 // A Store is a [planlimit.Store] that stands in for another while that is down.
 type Store struct {
-	remote  planlimit.Store
-	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
-	local   *mirror
-	debts   debts
-	log     *sampled.Logger
-
-	ctx    context.Context // ends with Close
-	cancel context.CancelFunc
-	work   sync.WaitGroup
+	remote planlimit.Store
+	health health
+	local  *mirror
+	debts  debts
+	log    *sampled.Logger
+	work   *background
 }
 
 // An Option configures [New].
@@ -60,8 +64,8 @@ func WithLogger(logger *slog.Logger) Option {
 	return func(c *config) { c.logger = logger }
 }
 
-// New returns a store around remote. After three failures in a row it stops
-// asking remote, and tries it again once a second.
+// New returns a store around remote. Once remote has failed an account, or cannot
+// read any, those requests no longer wait for it, and it is probed once a second.
 func New(remote planlimit.Store, opts ...Option) (*Store, error) {
 	c := config{maxAccounts: 1_000_000}
 	for _, opt := range opts {
@@ -73,71 +77,35 @@ func New(remote planlimit.Store, opts ...Option) (*Store, error) {
 	if c.maxAccounts <= 0 {
 		return nil, fmt.Errorf("failover: WithMaxAccounts(%d): the bound must be positive", c.maxAccounts)
 	}
-	s := &Store{remote: remote, local: newMirror(c.maxAccounts), log: sampled.New(c.logger)}
-	s.debts.accounts, s.debts.room = map[accountID]*debt{}, 4*c.maxAccounts
-	s.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		Timeout:      time.Second,
-		ReadyToTrip:  func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= 3 },
-		IsSuccessful: func(err error) bool { return !isOutage(err) },
-		IsExcluded:   func(err error) bool { return errors.Is(err, context.Canceled) },
-	})
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.work.Go(s.handOverInBackground)
+	s := &Store{remote: remote, local: newMirror(c.maxAccounts), log: sampled.New(c.logger), work: newBackground()}
+	s.debts.accounts, s.debts.spare = map[accountID]*debt{}, 4*c.maxAccounts
+	s.health = health{remote: remote, work: s.work, maxAccounts: c.maxAccounts, suspect: make(chan struct{}, 1), accounts: map[accountID]status{}}
+	s.work.start(s.health.watch)
+	s.work.start(s.tidyInBackground)
 	return s, nil
 }
 
-// isOutage tells a store that is down from one that rejects a request, and from
-// a client that has hung up.
-func isOutage(err error) bool {
-	return err != nil && !errors.Is(err, ledger.ErrRejected) && !errors.Is(err, context.Canceled)
-}
+var errDown = errors.New("failover: the store is down")
 
 // ask calls the remote store for r's account, unless it is known to be down. The
 // account's debt goes first, so that the store decides on all of its usage.
-func (s *Store) ask(ctx context.Context, r *ledger.Request, call func() error) error {
-	id := idOf(r)
-	if !s.debts.owes(id) {
-		return s.throughBreaker(ctx, call)
+func (s *Store) ask(ctx context.Context, id accountID, call func() error) (outage bool, err error) {
+	if !s.health.serves(id) {
+		return true, errDown
 	}
-	// A hand-over cannot be the breaker's trial: until the breaker closes, other
-	// requests add to the debt, so that of a busy account would never be paid.
-	if s.breaker.State() != gobreaker.StateClosed {
-		if err := s.probe(ctx, r.Account); err != nil {
-			return err
-		}
+	if err = s.awaitHandOver(ctx, id); err == nil {
+		err = call()
 	}
-	return s.throughBreaker(ctx, func() error {
-		if err := s.awaitHandOver(ctx, id); err != nil {
-			return err
-		}
-		return call()
-	})
-}
-
-func (s *Store) throughBreaker(ctx context.Context, call func() error) error {
-	done, err := s.breaker.Allow()
-	if err != nil {
-		return err
+	switch {
+	case !isOutage(err):
+		return false, err
+	case ctx.Err() != nil && !errors.Is(context.Cause(ctx), ledger.ErrTimeout):
+		s.health.check(id) // or an outage would go unseen where all callers are hasty
+		return false, err
 	}
-	err = call()
-	done(err)
-	if isOutage(err) {
-		s.log.Error(ctx, "planlimit: the store failed, so limits are enforced in process", err)
-	}
-	return err
-}
-
-// probe reads a counter that nothing writes, from the server that has the account.
-func (s *Store) probe(ctx context.Context, account string) error {
-	return s.throughBreaker(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		_, err := s.remote.Charge(ctx, &ledger.Request{
-			Limiter: "failover:", Account: account, Now: time.Now().Unix(),
-			Charges: []ledger.Charge{{Kind: ledger.Window, Name: "probe", Window: time.Second}}, Counts: make([]ledger.Count, 1),
-		})
-		return err
-	})
+	s.health.note(id, err)
+	s.log.Error(ctx, "planlimit: the store failed, so limits are enforced in process", err)
+	return true, err
 }
 
 // Charge implements [planlimit.Store].
@@ -145,40 +113,75 @@ func (s *Store) Charge(ctx context.Context, r *ledger.Request) (admitted bool, e
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
+	r.Degraded = false
 	version := s.local.version(r)
-	err = s.ask(ctx, r, func() (err error) {
+	outage, err := s.ask(ctx, idOf(r), func() (err error) {
 		admitted, err = s.remote.Charge(ctx, r)
 		return err
 	})
-	if err == nil {
-		s.local.remember(r, version)
+	switch {
+	case err == nil:
+		s.local.learn(r, version)
+	case outage:
+		err = s.debts.incur(r, err, func() (_ bool, err error) {
+			admitted, err = s.local.charge(r)
+			return admitted, err
+		})
 	}
-	if !isOutage(err) {
-		return admitted, err
-	}
-	err = s.debts.incur(r, func() (bool, error) {
-		admitted, err = s.local.charge(r)
-		return admitted, err
-	})
 	return admitted && err == nil, err
 }
 
 // Adjust implements [planlimit.Store].
 func (s *Store) Adjust(ctx context.Context, r *ledger.Request) error {
-	version := s.local.version(r)
-	err := s.ask(ctx, r, func() error { return s.remote.Adjust(ctx, r) })
+	r.Degraded = false
+	version, sent := s.local.version(r), false
+	outage, err := s.ask(ctx, idOf(r), func() error {
+		request := *r
+		request.Charges = make([]ledger.Charge, len(r.Charges))
+		for i, c := range r.Charges {
+			request.Charges[i] = forRemote(r, c)
+		}
+		sent = true
+		return s.remote.Adjust(ctx, &request)
+	})
 	switch {
+	case r.Copy:
 	case err == nil:
-		s.local.remember(r, version)
+		if !slices.ContainsFunc(r.Counts, func(n ledger.Count) bool { return n.Refused }) {
+			s.local.learn(r, version)
+		}
+	case slices.ContainsFunc(r.Charges, func(c ledger.Charge) bool { return c.Amount <= -ledger.MaxCount }):
+		// Setting a quota later would undo what other replicas have counted by then.
 	case errors.Is(err, ledger.ErrPending): // the remote store has taken it on
 		s.local.adjust(r)
-	case isOutage(err):
-		return s.debts.incur(r, func() (bool, error) {
+	case outage || !sent:
+		return s.debts.incur(r, err, func() (bool, error) {
 			s.local.adjust(r)
 			return true, nil
 		})
 	}
 	return err
+}
+
+// Erase implements [planlimit.Store]. It fails during an outage.
+func (s *Store) Erase(ctx context.Context, limiter, account string) error {
+	id := accountID{limiter, account}
+	if !s.health.serves(id) {
+		return errDown
+	}
+	// A hand-over that was under way could bring the account back.
+	if err := s.awaitHandOver(ctx, id); err != nil && !errors.Is(err, ledger.ErrRejected) {
+		return err
+	}
+	if err := s.remote.(interface {
+		Erase(context.Context, string, string) error
+	}).Erase(ctx, limiter, account); err != nil {
+		return err
+	}
+	s.debts.forget(id)
+	s.local.store.Erase(limiter, account)
+	s.health.forget(id)
+	return nil
 }
 
 // Periods implements [planlimit.Store]. It fails rather than leave out usage
@@ -194,16 +197,24 @@ func (s *Store) Periods(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Pe
 }
 
 // Close hands over what it can within five seconds, and returns a [*LostError]
-// with the rest. Close the remote store after it.
+// with the rest. Close the remote store after it, which lists its own rest.
 func (s *Store) Close() error {
 	s.debts.close()
-	giveUp := time.AfterFunc(5*time.Second, s.cancel)
+	giveUp := time.AfterFunc(5*time.Second, s.work.cancel)
 	defer giveUp.Stop()
-	for s.handOverAll(); len(s.debts.owing()) > 0 && s.rest(); {
+	for s.handOverAll(); len(s.debts.owing()) > 0 && s.work.rest(handOverEvery); {
 		s.handOverAll()
 	}
-	s.cancel()
-	s.debts.stop()
-	s.work.Wait()
-	return s.debts.lost()
+	s.work.stop()
+	if err := s.debts.lost(); err != nil {
+		return fmt.Errorf("failover: %w", err)
+	}
+	return nil
 }
+
+// A LostError lists the quota usage that [Store.Close] could not hand over. Every
+// store's Close reports its losses in this type.
+type LostError = ledger.LostError
+
+// Lost is an amount in a [LostError].
+type Lost = ledger.Lost

@@ -31,7 +31,10 @@ const (
 
 type statuses = remotetest.Statuses
 
-var errDown = errors.New("down")
+var (
+	errDown = errors.New("down")
+	quiet   = slog.New(slog.DiscardHandler)
+)
 
 // A faulty store fails to order, and so lets a test run in fake time.
 type faulty struct {
@@ -75,7 +78,7 @@ func newFaulty() *faulty {
 
 func around(t *testing.T, remote planlimit.Store, opts ...failover.Option) *failover.Store {
 	t.Helper()
-	store, err := failover.New(remote, append(opts, failover.WithLogger(slog.New(slog.DiscardHandler)))...)
+	store, err := failover.New(remote, append(opts, failover.WithLogger(quiet))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, store.Close()) })
 	return store
@@ -219,13 +222,13 @@ func TestRefundsDuringAnOutage(t *testing.T) {
 	})
 }
 
-func TestFailedHandOversUseUpNoRoom(t *testing.T) {
+func TestFailedHandOversAddNoEntries(t *testing.T) {
 	for _, failsAfter := range []time.Duration{0, 500 * time.Millisecond} {
 		run(t, tenThenOverage, func(r *rig) {
 			r.remote.latency.Store(int64(failsAfter))
 			r.remote.reads.Store(true)
 			r.outage()
-			for range 600 { // each trial of the breaker starts with the debt
+			for range 600 {
 				require.Equal(r, ok, r.service.Hasty().Status("acme"))
 				time.Sleep(100 * time.Millisecond)
 			}
@@ -257,13 +260,14 @@ func TestBusyAccountReturnsToTheStore(t *testing.T) {
 	})
 }
 
-func TestBreakerSparesAStoreThatIsDown(t *testing.T) {
+func TestStoreThatIsDownIsSpared(t *testing.T) {
 	run(t, tenThenOverage, func(r *rig) {
 		r.outage()
 		for i := range 100 {
 			require.Equal(r, ok, r.service.Status(strconv.Itoa(i)))
+			synctest.Wait()
 		}
-		assert.EqualValues(r, 3, r.remote.charges.Load())
+		assert.EqualValues(r, 1+16, r.remote.charges.Load(), "the first request, and one probe of a sample")
 		r.recovery()
 		assert.Equal(r, 100, r.direct.Used(""))
 	})

@@ -8,7 +8,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
+)
+
+const (
+	handOverEvery = 250 * time.Millisecond
+
+	// atOnce is how many accounts are handed over together, and how many counters
+	// of each. It is enough to fill a remote store's batches.
+	atOnce = 128
 )
 
 // An attempt is the hand-over of one account's debt.
@@ -20,6 +29,9 @@ type attempt struct {
 // awaitHandOver returns nil once the account owes nothing. The hand-over goes on
 // after ctx is done.
 func (s *Store) awaitHandOver(ctx context.Context, id accountID) error {
+	if !s.debts.owes(id) {
+		return nil
+	}
 	a := s.startHandOver(id)
 	if a == nil {
 		return nil
@@ -34,82 +46,89 @@ func (s *Store) awaitHandOver(ctx context.Context, id accountID) error {
 
 // startHandOver returns the account's attempt, or nil if there is no call for one.
 func (s *Store) startHandOver(id accountID) *attempt {
-	ds := &s.debts
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	d := ds.accounts[id]
-	if d == nil || ds.stopped {
+	s.debts.mu.Lock()
+	defer s.debts.mu.Unlock()
+	d := s.debts.accounts[id]
+	if d == nil {
 		return nil
 	}
-	if d.attempt == nil {
-		a := &attempt{done: make(chan struct{})}
+	if d.attempt != nil {
+		return d.attempt
+	}
+	a := &attempt{done: make(chan struct{})}
+	if s.work.start(func() {
+		defer close(a.done)
+		if err := s.handOver(id, d); err != nil {
+			a.err = fmt.Errorf("handing over the usage of account %q: %w", id.account, err)
+		}
+		s.debts.mu.Lock()
+		defer s.debts.mu.Unlock()
+		d.attempt = nil
+	}) {
 		d.attempt = a
-		s.work.Go(func() {
-			defer close(a.done)
-			a.err = s.handOver(id)
-			ds.mu.Lock()
-			defer ds.mu.Unlock()
-			d.attempt = nil
-		})
 	}
 	return d.attempt
 }
 
-// handOver pays an account's debt, entry by entry. Each waits for its outcome
-// without a deadline: a store applies an adjustment at most once, so one that is
-// never repeated before it has certainly failed is applied exactly once.
-func (s *Store) handOver(id accountID) error {
-	for e := s.debts.next(id, false); e != nil; e = s.debts.next(id, true) {
-		if err := s.ctx.Err(); err != nil {
+// handOver pays an account's debt, if its server answers.
+func (s *Store) handOver(id accountID, d *debt) error {
+	if err := s.health.probe(id); err != nil {
+		return err
+	}
+	for s.work.ctx.Err() == nil {
+		entries := s.debts.next(id, d, atOnce)
+		if len(entries) == 0 {
+			return nil
+		}
+		var group errgroup.Group
+		for _, e := range entries {
+			group.Go(func() error { return s.send(d, e) })
+		}
+		err := group.Wait()
+		if s.health.note(id, err); err != nil {
 			return err
 		}
-		r := e.request(id)
-		if c := &r.Charges[0]; c.Kind == ledger.Window && c.Amount > 0 {
-			c.Amount = min(c.Amount, s.local.live(r))
-		}
-		if !r.Writes() {
-			continue
-		}
-		switch err := s.remote.Adjust(s.ctx, r); {
-		case errors.Is(err, ledger.ErrPending):
-			s.debts.mu.Lock()
-			s.debts.unconfirmed = e.appendLost(s.debts.unconfirmed, id)
-			s.debts.mu.Unlock()
-		case err != nil:
-			s.debts.unpaid(id)
-			return fmt.Errorf("handing over the usage of account %q: %w", id.account, err)
-		}
 	}
-	return nil
+	return errClosed
 }
 
-func (s *Store) handOverInBackground() {
-	for s.rest() {
+// send waits for an entry's outcome without a deadline: a store applies an
+// adjustment at most once, so one that is never repeated before it has certainly
+// failed is applied exactly once.
+func (s *Store) send(d *debt, e *entry) (err error) {
+	if r := e.request(s.local); r.Writes() {
+		err = s.remote.Adjust(remote.Tracked(s.work.ctx), r)
+	}
+	if s.debts.sent(d, e, err); errors.Is(err, ledger.ErrPending) {
+		return nil
+	}
+	return err
+}
+
+func (s *Store) tidyInBackground() {
+	for s.work.rest(handOverEvery) {
+		s.health.forgetOld()
 		s.handOverAll()
 	}
 }
 
-// rest waits a moment, and reports whether the store is still open.
-func (s *Store) rest() bool {
-	select {
-	case <-s.ctx.Done():
-		return false
-	case <-time.After(250 * time.Millisecond):
-		return true
-	}
-}
-
-// handOverAll pays every debt, if the remote store answers.
+// handOverAll pays every debt that it can.
 func (s *Store) handOverAll() {
-	if account, owed := s.debts.anyAccount(); !owed || s.probe(s.ctx, account) != nil {
+	if s.health.down.Load() {
 		return
 	}
 	var group errgroup.Group
-	group.SetLimit(128) // enough to fill a remote store's batches
+	group.SetLimit(atOnce)
 	for _, id := range s.debts.owing() {
-		group.Go(func() error { return s.awaitHandOver(s.ctx, id) })
+		if !s.health.down.Load() && s.health.due(id) {
+			group.Go(func() error {
+				ctx, cancel := context.WithTimeout(s.work.ctx, 2*probeTimeout) // so that one stuck account holds up no other
+				defer cancel()
+				return s.awaitHandOver(ctx, id)
+			})
+		}
 	}
-	if err := group.Wait(); err != nil && s.ctx.Err() == nil {
-		s.log.Error(s.ctx, "planlimit: usage from an outage is still waiting", err)
+	if err := group.Wait(); err != nil && s.work.ctx.Err() == nil {
+		s.log.Error(s.work.ctx, "planlimit: usage from an outage is still waiting", err)
 	}
 }

@@ -34,73 +34,69 @@ func (m *mirror) stripe(r *ledger.Request) *stripe {
 
 func (m *mirror) version(r *ledger.Request) uint64 { return m.stripe(r).version.Load() }
 
-// change runs f on a copy of r that keeps no periods, and returns its counts.
-func (m *mirror) change(r *ledger.Request, f func(local *ledger.Request, version uint64)) []ledger.Count {
+// learn takes in the counts that the remote store gave r. Answers overtake each
+// other, so one is stale if anything has changed here since the given version.
+func (m *mirror) learn(r *ledger.Request, asked uint64) {
+	s := m.stripe(r)
+	s.Lock()
+	defer s.Unlock()
+	m.store.Learn(r, s.version.Add(1)-1 != asked)
+}
+
+func (m *mirror) charge(r *ledger.Request) (admitted bool, err error) {
+	m.apply(r, func(local *ledger.Request) { admitted, err = m.store.Charge(local, memory.Monotonic()) })
+	return admitted, err
+}
+
+func (m *mirror) adjust(r *ledger.Request) { m.apply(r, m.store.Adjust) }
+
+// apply runs change on r in the mirror's terms, and gives r the counts.
+//
+// An Expiry means something only to the store that gave it, so the mirror's go out
+// negated. One of the remote store's stands here for the oldest amount.
+func (m *mirror) apply(r *ledger.Request, change func(local *ledger.Request)) {
 	local := *r
-	local.Charges, local.Counts = slices.Clone(r.Charges), make([]ledger.Count, len(r.Counts))
+	local.Charges = slices.Clone(r.Charges)
 	for i := range local.Charges {
-		local.Charges[i].Keep = 0
+		c := &local.Charges[i]
+		c.Keep, c.Expiry, c.Required = 0, max(0, -c.Expiry), false
 	}
 	s := m.stripe(r)
 	s.Lock()
 	defer s.Unlock()
-	f(&local, s.version.Add(1)-1)
-	return local.Counts
-}
-
-func (m *mirror) charge(r *ledger.Request) (admitted bool, err error) {
-	report(r, m.change(r, func(local *ledger.Request, _ uint64) {
-		admitted, err = m.store.Charge(local, memory.Monotonic())
-	}))
-	return admitted, err
-}
-
-func (m *mirror) adjust(r *ledger.Request) {
-	report(r, m.change(r, func(local *ledger.Request, _ uint64) { m.store.Adjust(local) }))
-}
-
-// report gives r local counts that send no event, as every replica would send it.
-func report(r *ledger.Request, counts []ledger.Count) {
-	for i, n := range counts {
-		n.FirstOverage = false
-		r.Counts[i] = n
+	s.version.Add(1)
+	change(&local)
+	for i := range r.Counts {
+		r.Counts[i].Expiry, r.Counts[i].FirstOverage = -r.Counts[i].Expiry, false
 	}
 }
 
-// remember takes in the counts that the remote store gave r. Answers overtake
-// each other, so one may lower a count only if nothing has changed here since it
-// was asked for, at the given version.
-func (m *mirror) remember(r *ledger.Request, asked uint64) {
-	m.change(r, func(local *ledger.Request, version uint64) {
-		for i := range local.Charges {
-			c := &local.Charges[i]
-			c.Amount, c.Start, c.End, c.Expiry = 0, r.Counts[i].Start, r.Counts[i].End, 0
-		}
-		_, _ = m.store.Charge(local, memory.Monotonic()) // a read cannot fail
-
-		// First take off what has to go, then add what is missing.
-		missing := slices.Clone(local.Charges)
-		for i := range local.Charges {
-			off, on, have, want := &local.Charges[i], &missing[i], &local.Counts[i], &r.Counts[i]
-			switch stale := want.Used < have.Used && version != asked && r.Charges[i].Amount >= 0; {
-			case stale, want.End < have.End:
-			case off.Kind == ledger.Window:
-				off.Amount, on.Amount, on.Max = min(0, want.Used-have.Used), max(0, want.Used-have.Used), ledger.Unlimited
-			default:
-				off.Amount, off.End = -have.Used, have.End
-				on.Amount, on.Max, on.MaxOverage = want.Used, want.Used-want.Overage, ledger.Unlimited
-			}
-		}
-		m.store.Adjust(local)
-		local.Charges = missing
-		_, _ = m.store.Charge(local, memory.Monotonic()) // when full, the account stays unknown
-	})
+// inUse returns what is in use of the window that r's only charge is for.
+func (m *mirror) inUse(r *ledger.Request) int64 {
+	read := *r
+	read.Charges, read.Counts = []ledger.Charge{r.Charges[0]}, make([]ledger.Count, 1)
+	read.Charges[0].Amount = 0
+	_, _ = m.store.Charge(&read, memory.Monotonic()) // a read cannot fail
+	return read.Counts[0].Used
 }
 
-// live returns how much of a rolling limit is in use.
-func (m *mirror) live(r *ledger.Request) int64 {
-	return m.change(r, func(local *ledger.Request, _ uint64) {
-		local.Charges[0].Amount = 0
-		_, _ = m.store.Charge(local, memory.Monotonic())
-	})[0].Used
+// now returns the time by which the mirror expires what r has charged.
+func now(r *ledger.Request) int64 {
+	if r.Clock != nil {
+		return r.Clock.Now().UnixNano()
+	}
+	return memory.Monotonic()
+}
+
+// forRemote returns c as the remote store can take it, if it takes back an amount
+// that was counted in process. What is live of a window has been handed over, under
+// an expiry that nobody kept. A hold has not, and an expired amount is gone.
+func forRemote(r *ledger.Request, c ledger.Charge) ledger.Charge {
+	if c.Expiry < 0 {
+		if c.Amount < 0 && (c.Kind == ledger.Hold || -c.Expiry <= now(r)) {
+			c.Amount = 0
+		}
+		c.Expiry = 0
+	}
+	return c
 }

@@ -45,5 +45,8 @@ func (l *Lost) describe() string {
 	if l.Key != (Key{}) {
 		whose += fmt.Sprintf(", key %x", l.Key)
 	}
+	if l.Label != "" {
+		whose += fmt.Sprintf(", label %q", l.Label)
+	}
 	return fmt.Sprintf("%s, %s until %s: %d", whose, l.Name, time.Unix(l.End, 0).UTC().Format(time.RFC3339), l.Used)
 }

@@ -16,15 +16,29 @@ type Tally map[ledger.Lost]int64
 
 // Add adds r's charges to quotas, or with a sign of -1, takes them off.
 func (t *Tally) Add(r *ledger.Request, sign int64) {
-	if *t == nil {
-		*t = Tally{}
-	}
 	for i := range r.Charges {
 		if c := &r.Charges[i]; c.Kind == ledger.Quota {
 			period := count.Record{Start: c.Start, End: c.End, Keep: c.Keep}.Period(r.Account, count.IDOf(r, c))
-			(*t)[ledger.Lost{Limiter: r.Limiter, Period: period}] += sign * c.Amount
+			t.add(ledger.Lost{Limiter: r.Limiter, Period: period}, sign*c.Amount)
 		}
 	}
+}
+
+// Doubt moves amounts from Unsent to Unconfirmed, as far as Unsent has them.
+func (l *Losses) Doubt(amounts Tally) {
+	for period, amount := range amounts {
+		if amount = min(amount, l.Unsent[period]); amount > 0 {
+			l.Unsent.add(period, -amount)
+			l.Unconfirmed.add(period, amount)
+		}
+	}
+}
+
+func (t *Tally) add(period ledger.Lost, amount int64) {
+	if *t == nil {
+		*t = Tally{}
+	}
+	(*t)[period] += amount
 }
 
 func (t Tally) list() (list []ledger.Lost) {
