@@ -92,10 +92,10 @@ func withAPIKey(name string, opts ...planlimit.KeyOption) feature {
 		h := newLimiter(planlimit.APIKey(func(_ context.Context, key string) (planlimit.Caller, error) {
 			return planlimit.Caller{Account: key, Key: key, Plan: "plan"}, nil
 		}, opts...)).Handler(nothing)
-		value := make([]string, 1)
 		return func(c *caller, key string) {
-			value[0], c.request.Header["X-Api-Key"] = key, value
-			c.call(h, "", "192.0.2.1:4000")
+			c.request.RemoteAddr, c.apiKey[0] = "192.0.2.1:4000", key
+			clear(c.header)
+			h.ServeHTTP(c, c.request)
 		}
 	}}
 }

@@ -32,6 +32,7 @@ func (s ids) at(i int) string { return string(s[i*idSize : (i+1)*idSize]) }
 type caller struct {
 	request *http.Request
 	header  http.Header
+	apiKey  []string // the value of the request's X-API-Key header
 	status  int
 	random  rand.PCG
 	_       [64]byte // keeps callers off each other's cache lines
@@ -42,6 +43,8 @@ func keyOf(r *http.Request) string     { return r.RemoteAddr }
 
 func newCaller(seed int) *caller {
 	c := &caller{request: must(http.NewRequest(http.MethodGet, "/v1/items", nil)), header: http.Header{}}
+	c.apiKey = make([]string, 1)
+	c.request.Header["X-Api-Key"] = c.apiKey
 	c.random.Seed(uint64(seed), 0)
 	return c
 }
@@ -59,7 +62,7 @@ func (c *caller) pick(s ids) string { return s.at(c.intN(s.len())) }
 // call makes one request, and reports whether it was served.
 func (c *caller) call(h http.Handler, account, key string) bool {
 	clear(c.header)
-	c.request.Host, c.request.RemoteAddr, c.status = account, key, http.StatusOK
+	c.request.Host, c.request.RemoteAddr, c.apiKey[0], c.status = account, key, key, http.StatusOK
 	h.ServeHTTP(c, c.request)
 	return c.status == http.StatusOK
 }

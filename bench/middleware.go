@@ -8,21 +8,32 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/go-chi/chi/v5"
 )
 
+// A setUp is what every limiter in a table is asked to do.
+type setUp struct {
+	name     string
+	rules    []rule
+	accounts []int
+	own      contender
+	router   func(http.Handler) http.Handler // nil for none
+}
+
 func middlewareSuite(*scope) {
-	for _, plan := range []struct {
-		name  string
-		rules []rule
-	}{
-		{"one limit", oneLimit(false)},
-		{"full plan", fullPlan(false)},
-		{"one limit per key", oneLimit(true)},
-		{"full plan per key", fullPlan(true)},
-		{"refusal", []rule{{1, time.Hour, false}}},
+	all, many := []int{1, 1_000, 100_000}, []int{1_000, 100_000}
+	for _, plan := range []setUp{
+		{"one limit", oneLimit(false), all, ours, nil},
+		{"full plan", fullPlan(false), all, ours, nil},
+		{"one limit per key", oneLimit(true), all, ours, nil},
+		{"full plan per key", fullPlan(true), all, ours, nil},
+		{"refusal", []rule{{1, time.Hour, false}}, all, ours, nil},
+		{"billed request on net/http", fullPlan(true), many, billed, nil},
+		{"billed request on chi", fullPlan(true), many, billed, chiRoute},
 	} {
 		var ratios []float64
-		for _, accounts := range []int{1, 1_000, 100_000} {
+		for _, accounts := range plan.accounts {
 			for _, cores := range []int{1, 2} {
 				name := fmt.Sprintf("%s / %d", whole(accounts), cores)
 				if !wanted(plan.name + ": " + name) {
@@ -31,7 +42,7 @@ func middlewareSuite(*scope) {
 				if ratios == nil {
 					table("Nanoseconds a request: "+plan.name, columns("accounts / cores", "fastest peer / planlimit")...)
 				}
-				ratios = append(ratios, compare(name, plan.rules, newIDs(accounts), cores))
+				ratios = append(ratios, compare(name, plan, newIDs(accounts), cores))
 			}
 		}
 		if len(ratios) > 1 && !*alone {
@@ -40,15 +51,25 @@ func middlewareSuite(*scope) {
 	}
 }
 
+func chiRoute(h http.Handler) http.Handler {
+	r := chi.NewRouter()
+	r.Method(http.MethodGet, "/v1/items", h)
+	return r
+}
+
 // compare prints one row, and returns how many times faster planlimit is than
 // its fastest peer. Limiters take turns, so a slow spell of the machine falls on all.
-func compare(name string, rules []rule, accounts ids, cores int) float64 {
-	all := contenders()
+func compare(name string, plan setUp, accounts ids, cores int) float64 {
+	all, rules := contenders(), plan.rules
+	all[0] = plan.own
 	samples := make([][]float64, len(all))
 	for range *rounds {
 		for i, limiter := range all {
 			within(func(s *scope) {
 				h := limiter.wrap(s, rules, nothing)
+				if plan.router != nil {
+					h = plan.router(h)
+				}
 				for c, j := newCaller(0), 0; j < accounts.len(); j++ {
 					c.call(h, accounts.at(j), accounts.at(j))
 				}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"net/http"
 	"slices"
 	"time"
@@ -92,6 +93,17 @@ func stacked(name string, limit func(*scope, rule) func(http.Handler) http.Handl
 var (
 	ours = contender{"planlimit", func(_ *scope, rules []rule, next http.Handler) http.Handler {
 		return planlimit.Middleware(planlimit.NewMemoryStore(), plansOf(rules), identify)(next)
+	}}
+	// billed is planlimit as a paid API runs it: with an API key, a billing anchor, an
+	// override, a cost and refunds. Beside it the peers still count three plain limits.
+	billed = contender{"planlimit", func(_ *scope, rules []rule, next http.Handler) http.Handler {
+		overrides := []planlimit.Override{{Limit: "month", Max: 20 * plenty}}
+		lookUp := func(_ context.Context, key string) (planlimit.Caller, error) {
+			anchor := time.Unix(1_700_000_000+int64(binary.BigEndian.Uint32([]byte(key[:4]))%30_000_000), 0) // each has its own
+			return planlimit.Caller{Account: key, Key: key, Plan: "plan", BillingAnchor: anchor, Overrides: overrides}, nil
+		}
+		refunds := planlimit.WithRefunds(func(status int) bool { return status >= 500 })
+		return must(planlimit.New(planlimit.NewMemoryStore(), plansOf(rules), planlimit.APIKey(lookUp), refunds)).Route(planlimit.Cost(5))(next)
 	}}
 	httpratePeer = stacked("httprate", func(_ *scope, r rule) func(http.Handler) http.Handler {
 		return httprate.LimitBy(r.n, r.period, r.keyFunc())

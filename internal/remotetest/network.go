@@ -258,6 +258,15 @@ func floodStaysLocal(l *link) {
 	assert.Positive(l, commands.Load())
 	assert.Less(l, commands.Load(), int64(flood/10))
 
+	for i := range int64(flood) {
+		caller := Caller("acme")
+		caller.Key = fmt.Sprint("key", i)
+		d, err := l.service.Decide(l.Context(), caller, planlimit.Cost(1+i%9))
+		require.NoError(l, err)
+		require.Equal(l, planlimit.CodeQuotaExceeded, d.Code)
+	}
+	assert.Less(l, commands.Load(), int64(flood/4), "with varying costs and keys too")
+
 	require.NoError(l, l.direct.Credit(l.Context(), Caller("acme"), "month", 1))
 	time.Sleep(time.Second)
 	assert.Equal(l, http.StatusOK, l.service.Status("acme"), "another replica's credit shows within a second")

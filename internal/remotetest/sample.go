@@ -98,11 +98,11 @@ func CheckSample(t *testing.T, store Store) {
 	}
 	assert.ElementsMatch(t, want, got)
 
-	// The wait for room for n more calls is the expiry of the log's n-th entry.
+	// The wait for n more calls is the expiry of the log's n-th entry.
 	for n := int64(1); n <= sampleCalls; n++ {
 		wait := time.Duration(february+n-1-now)*time.Second + time.Hour
 		assert.Equal(t, []ledger.Count{{Refused: true, Used: sampleCalls, Reset: wait}}, charge(0, sampleHour(n)))
 	}
 	assert.Equal(t, []ledger.Count{{Used: 110, Overage: 10, NewOverage: 10, Start: february, End: march}},
-		charge(0, sampleMonth(february, march, 30)), "the peak, and that there has been overage, outlast a refund")
+		charge(0, sampleMonth(february, march, 30)), "that there has been overage outlasts a refund")
 }
