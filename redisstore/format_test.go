@@ -38,11 +38,11 @@ func TestReadsFormat1(t *testing.T) {
 			require.NoError(t, client.HSet(t.Context(), key, field, value).Err())
 		}
 	}
-	remotetest.CheckSample(t, store)
+	remotetest.CheckSample(t, store, 1)
 }
 
 func TestReadsWhatItWrites(t *testing.T) {
 	_, store := start(t)
 	remotetest.WriteSample(t, store)
-	remotetest.CheckSample(t, store)
+	remotetest.CheckSample(t, store, 2)
 }

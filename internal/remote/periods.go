@@ -44,5 +44,6 @@ func Possible(r count.Record) bool {
 	length := r.End - r.Start
 	return r.Start < r.End && 0 < length && length <= math.MaxUint32 &&
 		0 <= r.Keep && r.Keep <= math.MaxUint32 &&
-		0 <= r.Overage && r.Overage <= r.Used && r.Used <= ledger.MaxCount
+		0 <= min(r.Overage, r.Granted, r.Waived) && max(r.Overage, r.Granted, r.Waived, r.Used) <= ledger.MaxCount &&
+		r.Overage+r.Granted+r.Waived <= r.Used && r.Max >= ledger.UnknownMax
 }

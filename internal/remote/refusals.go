@@ -102,6 +102,9 @@ func (k *reading) at(now moment, r *ledger.Request, i int) (n ledger.Count, exac
 	if age < 0 || age >= time.Second || now.real.Sub(k.asked.real) >= time.Second {
 		return n, false
 	}
+	if r.Charges[i].Kind == ledger.Hold && k.Used > 0 {
+		return n, false // it may have lapsed, or been released through another replica
+	}
 	if r.Charges[i].Kind != ledger.Window || k.Used == 0 {
 		return k.Count, true
 	}

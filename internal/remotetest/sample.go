@@ -68,12 +68,17 @@ func WriteSample(t *testing.T, store Store) {
 	}
 }
 
-// CheckSample checks that the store holds every figure of the sample.
-func CheckSample(t *testing.T, store Store) {
+// CheckSample checks that the store holds every figure of the sample, as the given
+// stored format has them.
+func CheckSample(t *testing.T, store Store, format int) {
 	const now = february + 100
+	monthMax, dayMax := int64(100), int64(10)
+	if format == 1 {
+		monthMax, dayMax = ledger.UnknownMax, ledger.UnknownMax
+	}
 	want := []ledger.Period{
-		{Account: sampleAccount, Name: "month", Start: january, End: february, Keep: sampleKeep, Used: 130, Overage: 30},
-		{Account: sampleAccount, Name: "month", Start: february, End: march, Keep: sampleKeep, Used: 80},
+		{Account: sampleAccount, Name: "month", Start: january, End: february, Keep: sampleKeep, Used: 130, Overage: 30, Max: monthMax},
+		{Account: sampleAccount, Name: "month", Start: february, End: march, Keep: sampleKeep, Used: 80, Max: monthMax},
 	}
 	charge := func(key byte, charges ...ledger.Charge) []ledger.Count {
 		r := sampleRequest(now, key, charges...)
@@ -84,7 +89,8 @@ func CheckSample(t *testing.T, store Store) {
 	for key := byte(1); key <= sampleKeys; key++ {
 		used := int64(key)
 		want = append(want, ledger.Period{
-			Account: sampleAccount, Name: "day", Key: ledger.Key{key, 15: key}, Start: february, End: february + day, Keep: sampleKeep, Used: used,
+			Account: sampleAccount, Name: "day", Key: ledger.Key{key, 15: key}, Start: february, End: february + day, Keep: sampleKeep,
+			Used: used, Max: dayMax,
 		})
 		assert.Equal(t, []ledger.Count{
 			{Used: used, Reset: 560 * time.Second},
@@ -102,6 +108,8 @@ func CheckSample(t *testing.T, store Store) {
 	for n := int64(1); n <= sampleCalls; n++ {
 		wait := time.Duration(february+n-1-now)*time.Second + time.Hour
 		assert.Equal(t, []ledger.Count{{Refused: true, Used: sampleCalls, Reset: wait}}, charge(0, sampleHour(n)))
+		// An adjustment makes the store ask its server again, where it would see a flood.
+		require.NoError(t, store.Adjust(t.Context(), sampleRequest(now, 0, sampleHour(0))))
 	}
 	assert.Equal(t, []ledger.Count{{Used: 110, Overage: 10, NewOverage: 10, Start: february, End: march}},
 		charge(0, sampleMonth(february, march, 30)), "that there has been overage outlasts a refund")
