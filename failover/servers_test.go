@@ -41,7 +41,7 @@ func redisTarget(t *testing.T) remotetest.Target {
 
 func postgresTarget(t *testing.T) remotetest.Target {
 	return remotetest.Target{
-		Server: testserver.Postgres(t), Source: testserver.PostgresURL, Write: []string{"q month", "commit\x00"},
+		Server: testserver.Postgres(t), Source: testserver.PostgresURL, Write: []string{"q month"},
 		Open: func(ctx context.Context, url string, logger *slog.Logger) (remotetest.Store, io.Closer, error) {
 			db, err := sql.Open("pgx", url)
 			if err != nil {

@@ -1,84 +1,67 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
-	"time"
+	"log/slog"
 )
 
-const version = 1
+// format is what this release stores. The one row of planlimit_schema has two
+// numbers: format is that of the tables, and version the oldest whose readers can
+// share them. Format 1 has only the second, and requires it to be 1.
+const format = 2
 
-// migrate creates the tables unless they are there. If they are, it writes
-// nothing, so it needs no right to create.
-func (b *backend) migrate(ctx context.Context) error {
-	const readVersion = `SELECT version FROM planlimit_schema`
-	var stored int
-	if err := b.db.QueryRowContext(ctx, readVersion).Scan(&stored); err == nil {
-		return checkVersion(stored)
-	}
-	tx, err := b.begin(ctx, b.db)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
-	if err := execAll(ctx, tx, b.lockSchema, `CREATE TABLE IF NOT EXISTS planlimit_schema (version integer NOT NULL)`); err != nil {
-		return err
-	}
-	switch err := tx.QueryRowContext(ctx, readVersion).Scan(&stored); {
-	case err == nil:
-		return checkVersion(stored) // another replica was first
-	case !errors.Is(err, sql.ErrNoRows):
-		return err
-	}
-	if err := execAll(ctx, tx, b.schema...); err != nil {
-		return err
-	}
-	if _, err := tx.ExecContext(ctx, `INSERT INTO planlimit_schema VALUES ($1)`, version); err != nil {
-		return err
-	}
-	return tx.Commit()
+// A schema is the statements that make and inspect the tables.
+type schema struct {
+	begin      string // a transaction that keeps replicas that start together apart
+	exists     string // whether planlimit_schema does
+	table      string // its name
+	migrations [format]string
 }
 
-func checkVersion(stored int) error {
-	if stored != version {
-		return fmt.Errorf("the tables are in format %d, and this release reads format %d", stored, version)
-	}
-	return nil
-}
-
-func execAll(ctx context.Context, tx transaction, statements ...string) error {
-	for _, statement := range statements {
-		if statement == "" {
-			continue
-		}
-		if _, err := tx.ExecContext(ctx, statement); err != nil {
-			return fmt.Errorf("creating the tables: %w", err)
-		}
-	}
-	return nil
-}
-
-// pruneRows is few enough not to hold up the requests that wait behind it.
-const pruneRows = 500
-
-// Prune implements [remote.Backend].
-func (b *backend) Prune(ctx context.Context) (time.Duration, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	tx, err := b.begin(ctx, b.db)
-	if err != nil {
+// stored returns the format of the tables, or zero if there are none.
+func (s *schema) stored(ctx context.Context, c *conn) (stored int, err error) {
+	var exists bool
+	if err := c.queryRow(ctx, s.exists, &exists); err != nil || !exists {
 		return 0, err
 	}
-	defer func() { _ = tx.Rollback() }()
-	result, err := tx.ExecContext(ctx, b.prune, pruneRows)
+	// The subquery finds the table's column if it has one, and otherwise the default.
+	var version int
+	query := `SELECT (SELECT version FROM ` + s.table + `), (SELECT format FROM ` + s.table + `) FROM (SELECT 1 AS format) AS first`
+	if err := c.queryRow(ctx, query, &version, &stored); err != nil {
+		return 0, fmt.Errorf("reading planlimit_schema: %w", err)
+	}
+	if version < 1 || version > format {
+		return 0, fmt.Errorf("the tables are in format %d, and this release reads formats 1 to %d", version, format)
+	}
+	return stored, nil
+}
+
+// migrate makes the tables or brings them up to date. If they are, it writes
+// nothing, so it needs no right to create. A migration from format 1 changes only
+// the view, so the store can go on without it, and logs what is missing.
+func (s *schema) migrate(ctx context.Context, c *conn, logger *slog.Logger) error {
+	stored, err := s.stored(ctx, c)
+	if err != nil || stored >= format {
+		return err
+	}
+	err = c.transact(ctx, s.begin, func() error {
+		stored, err := s.stored(ctx, c) // another replica may have been first
+		for ; err == nil && stored < format; stored++ {
+			err = c.exec(ctx, s.migrations[stored])
+		}
+		if err != nil {
+			return err
+		}
+		return c.exec(ctx, `COMMIT`)
+	})
+	if err != nil && stored == 0 {
+		return fmt.Errorf("creating the tables: %w", err)
+	}
 	if err != nil {
-		return 0, err
+		cmp.Or(logger, slog.Default()).ErrorContext(ctx,
+			"planlimit: the view planlimit_usage is out of date, and still shows shadow limiters: start the store once as its owner", "error", err)
 	}
-	rest := 10 * time.Second
-	if pruned, _ := result.RowsAffected(); pruned == pruneRows {
-		rest = 5 * time.Millisecond
-	}
-	return rest, tx.Commit()
+	return ctx.Err()
 }

@@ -35,9 +35,9 @@ func replicasStartTogether(t *testing.T, d database) {
 func unknownVersion(t *testing.T, d database) {
 	require.NoError(t, d.open(t).Close())
 	db := d.connect(t)
-	exec(t, db, `UPDATE planlimit_schema SET version = 2`)
+	exec(t, db, `UPDATE planlimit_schema SET version = 3`)
 	_, err := d.newStore(t.Context(), db)
-	assert.ErrorContains(t, err, "format 2")
+	assert.ErrorContains(t, err, "format 3")
 }
 
 // The files hold the tables and the sample as format 1 wrote them, with their
@@ -49,13 +49,13 @@ func readsFormat1(t *testing.T, d database) {
 		require.NoError(t, err)
 		exec(t, db, string(script))
 	}
-	remotetest.CheckSample(t, d.openOn(t, db))
+	remotetest.CheckSample(t, d.openOn(t, db), 1)
 }
 
 func readsWhatItWrites(t *testing.T, d database) {
 	store := d.open(t)
 	remotetest.WriteSample(t, store)
-	remotetest.CheckSample(t, store)
+	remotetest.CheckSample(t, store, 2)
 }
 
 func viewShowsPeriods(t *testing.T, d database) {

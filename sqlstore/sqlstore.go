@@ -2,112 +2,95 @@
 // own [sql.DB]. SQLite suits one machine, with any number of processes on the
 // file; PostgreSQL suits replicas.
 //
-// A request is admitted only once its count is committed, and decisions that are
-// waiting share a transaction. The store creates its own tables and prunes them.
-// For invoices in plain SQL there is a view:
+// A request is admitted only once its count is on disk, and decisions that are
+// waiting share a commit. The store creates its own tables and prunes them. For
+// invoices in plain SQL there is a view, which leaves out shadow limiters:
 //
 //	SELECT account, used, overage FROM planlimit_usage
-//	WHERE limit_name = 'month' AND period_end = '2028-02-01 00:00:00'
+//	WHERE limiter = '' AND limit_name = 'month' AND period_end = '2028-02-01 00:00:00'
 //
 // It is tested with modernc.org/sqlite and github.com/jackc/pgx/v5/stdlib.
 package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 
-	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
+	"github.com/planlimit/planlimit/recordstore"
 )
 
 // A Store is a planlimit.Store in a SQL database.
 type Store struct {
-	writer  *remote.Store
-	backend *backend
+	records *recordstore.Store
+	pool    *pool
 }
 
 // An Option configures [NewSQLite] and [NewPostgres].
-type Option func(*remote.Config)
+type Option func(*recordstore.Options)
 
 // WithLogger sets where failures of background work go, by default to
 // [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
-	return func(c *remote.Config) { c.Logger = logger }
+	return func(o *recordstore.Options) { o.Logger = logger }
 }
 
-type backend struct {
-	db *sql.DB
-	*dialect
-	waitingAlone chan struct{} // a semaphore of maxSuspects
-	receipts     remote.Receipts
-}
-
-// A dialect is what differs between databases.
-type dialect struct {
-	schema     []string
-	lockSchema string // keeps replicas that start together apart; may be empty
-
-	begin func(ctx context.Context, db *sql.DB) (transaction, error)
-
-	// args turns a list of rows, whole or only their keys, into the parameters
-	// of the statements below. They are strings, which every driver takes.
-	args func(rows []line, whole bool) []any
-
-	// load gives each key's state in order, and beside the last the server's
-	// clock in microseconds, if there is a server.
-	load string
-
-	// lockRows is load with a lock, and createRows makes and locks missing rows.
-	// A last parameter bounds their wait. Both are empty if begin locks everything.
-	lockRows, createRows string
-
-	save, remove string
-	prune        string // up to $1 rows that have expired
-}
-
-type transaction interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-	Commit() error
-	Rollback() error
+func configure(workers int, opts []Option) recordstore.Options {
+	o := recordstore.Options{Workers: workers}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
 }
 
 var errNilDB = errors.New("sqlstore: the database is nil")
 
-func open(ctx context.Context, db *sql.DB, d *dialect, config remote.Config, opts []Option) (*Store, error) {
-	b := &backend{db: db, dialect: d, waitingAlone: make(chan struct{}, maxSuspects)}
-	if err := b.migrate(ctx); err != nil {
-		return nil, named(err)
-	}
-	for _, opt := range opts {
-		opt(&config)
-	}
-	return &Store{remote.New(b, config), b}, nil
-}
-
 // Charge implements planlimit.Store.
 func (s *Store) Charge(ctx context.Context, r *ledger.Request) (bool, error) {
-	admitted, err := s.writer.Charge(ctx, r)
-	return admitted, named(err)
+	admitted, err := s.records.Charge(ctx, r)
+	return admitted, s.pool.explain(err)
 }
 
 // Adjust implements planlimit.Store. Once ctx is done it goes on trying in the
 // background, and returns [ledger.ErrPending].
 func (s *Store) Adjust(ctx context.Context, r *ledger.Request) error {
-	return named(s.writer.Adjust(ctx, r))
+	return s.pool.explain(s.records.Adjust(ctx, r))
 }
 
-// Close finishes refunds and other work under way, for up to five seconds, and
-// reports what it could not confirm. It leaves the database open.
-func (s *Store) Close() error { return named(s.writer.Close()) }
+// Periods implements planlimit.Store.
+func (s *Store) Periods(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Period, error] {
+	return func(yield func(ledger.Period, error) bool) {
+		for p, err := range s.records.Periods(ctx, q) {
+			if !yield(p, s.pool.explain(err)) {
+				return
+			}
+		}
+	}
+}
 
-func named(err error) error {
-	if err == nil {
+// Erase implements planlimit.Store.
+func (s *Store) Erase(ctx context.Context, limiter, account string) error {
+	return s.pool.explain(s.records.Erase(ctx, limiter, account))
+}
+
+// Close finishes refunds and other work under way, for up to five seconds. What it
+// could not confirm is in a [*ledger.LostError]. It leaves the database open.
+func (s *Store) Close() error {
+	defer s.pool.close()
+	return s.pool.explain(s.records.Close())
+}
+
+// explain names the package in err, and the cause of a timeout if that is the pool.
+func (p *pool) explain(err error) error {
+	switch {
+	case err == nil:
 		return nil
+	case errors.Is(err, context.DeadlineExceeded) && p.full():
+		return fmt.Errorf("sqlstore: %w, with all %d connections of the pool in use: give the store a sql.DB of its own, or raise SetMaxOpenConns",
+			err, p.db.Stats().MaxOpenConnections)
 	}
 	return fmt.Errorf("sqlstore: %w", err)
 }

@@ -142,7 +142,7 @@ func TestPostgres(t *testing.T) {
 func postgresTarget(t *testing.T) remotetest.Target {
 	return remotetest.Target{
 		Open: connect, Server: testserver.Postgres(t), Source: testserver.PostgresURL,
-		Write: []string{"q month", "commit\x00"},
+		Write: []string{"q month"},
 	}
 }
 

@@ -1,0 +1,77 @@
+package recordstore
+
+import (
+	"maps"
+	"sync"
+	"time"
+)
+
+const (
+	// The first loss is to be expected, of an account that another replica saw last.
+	contendedAfter = 3
+	contendedFor   = time.Second
+	maxPause       = 20 * time.Millisecond
+)
+
+// losses tells which accounts keep losing to other writers. The replica that wrote
+// last always guesses right, so the others would starve unless they all took turns.
+type losses struct {
+	mu       sync.Mutex
+	accounts map[Key]streak
+}
+
+type streak struct {
+	length int
+	until  time.Time // of being contended
+}
+
+func (l *losses) contended(own Key) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, ok := l.accounts[own]
+	return ok && time.Now().Before(s.until)
+}
+
+// lose notes a loss, and returns how long to wait before trying again.
+func (l *losses) lose(own Key) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.accounts[own]
+	if s.length++; s.length >= contendedAfter {
+		s.until = time.Now().Add(contendedFor)
+	}
+	l.set(own, s)
+	return min(time.Duration(s.length-contendedAfter)*time.Millisecond, maxPause)
+}
+
+// isolate makes an account contended at once, as it has made a whole batch fail.
+func (l *losses) isolate(own Key) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.set(own, streak{l.accounts[own].length, time.Now().Add(contendedFor)})
+}
+
+func (l *losses) win(own Key) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s, ok := l.accounts[own]; ok && time.Now().Before(s.until) {
+		l.set(own, streak{until: s.until})
+	} else {
+		delete(l.accounts, own)
+	}
+}
+
+func (l *losses) set(own Key, s streak) {
+	if l.accounts == nil {
+		l.accounts = map[Key]streak{}
+	}
+	l.accounts[own] = s
+}
+
+// prune forgets the accounts that are not contended.
+func (l *losses) prune() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(l.accounts, func(_ Key, s streak) bool { return now.After(s.until) })
+}
