@@ -111,6 +111,6 @@ func CheckSample(t *testing.T, store Store, format int) {
 		// An adjustment makes the store ask its server again, where it would see a flood.
 		require.NoError(t, store.Adjust(t.Context(), sampleRequest(now, 0, sampleHour(0))))
 	}
-	assert.Equal(t, []ledger.Count{{Used: 110, Overage: 10, NewOverage: 10, Start: february, End: march}},
-		charge(0, sampleMonth(february, march, 30)), "that there has been overage outlasts a refund")
+	assert.Equal(t, []ledger.Count{{Used: 110, Overage: 10, NewOverage: 10, FirstOverage: format > 1, Start: february, End: march}},
+		charge(0, sampleMonth(february, march, 30)), "under format 1, a refund left overage no longer news")
 }
