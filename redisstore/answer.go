@@ -4,15 +4,23 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/planlimit/planlimit/internal/count"
 	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
 )
 
 // What the script gives in place of a number of admitted calls.
 const (
-	skewed = -1
-	failed = -2
+	skewed  = -1
+	failed  = -2
+	notHeld = -3
+)
+
+// findings are what the script found out about its server.
+type findings int64
+
+const (
+	goodSetup   findings = 1 << iota // permissions and eviction policy
+	clusterNode                      // it is a node of Redis Cluster
 )
 
 const malformedReply = "the script's reply is malformed"
@@ -33,6 +41,8 @@ func (a *answer) next() int64 {
 	return n
 }
 
+func (a *answer) nextMicroseconds() time.Duration { return time.Duration(a.next()) * time.Microsecond }
+
 // section takes a count and then that many numbers.
 func (a *answer) section() answer {
 	n := a.next()
@@ -45,11 +55,10 @@ func (a *answer) section() answer {
 	return section
 }
 
-// readReply sets the outcome of each job, and reports whether the script found
-// the eviction policy safe.
-func (c *command) readReply(reply string) (safe bool) {
+// readReply sets the outcome of each job from a reply, which lua/account.lua describes.
+func (c *command) readReply(reply string) findings {
 	a := answer{rest: reply}
-	_, _, safe = a.next(), a.next(), a.next() == 1
+	_, _, found := a.next(), a.next(), findings(a.next())
 	list := a.section()
 	messages := a.rest
 	sections := make([]answer, 0, len(c.jobs))
@@ -58,19 +67,20 @@ func (c *command) readReply(reply string) (safe bool) {
 	}
 	if list.short {
 		c.reject(malformedReply)
-		return false
+		return 0
 	}
+	var p replay
 	for _, job := range c.jobs {
 		switch {
 		case job.Place >= len(sections) || sections[job.Place].rest == "":
 			job.Outcome = remote.NotApplied
-		case readSections(job.Ops, sections[job.Place:], messages):
+		case readSections(&p, job.Ops, sections[job.Place:], messages):
 			job.Outcome = remote.Applied
 		default:
 			job.Outcome, job.Err = remote.NotApplied, rejection(job.Account, malformedReply)
 		}
 	}
-	return safe
+	return found
 }
 
 // reject ends c's jobs, and any doubt about them, with an error.
@@ -85,10 +95,10 @@ func rejection(account, message string) error {
 }
 
 // readSections fills in ops, and reports whether their sections are well formed.
-func readSections(ops []*remote.Op, sections []answer, messages string) bool {
+func readSections(p *replay, ops []*remote.Op, sections []answer, messages string) bool {
 	for i := 0; len(ops) > 0; i++ {
 		calls := ops[:identical(ops)]
-		if i == len(sections) || !sections[i].readCalls(calls, messages) {
+		if i == len(sections) || !sections[i].readCalls(p, calls, messages) {
 			return false
 		}
 		ops = ops[len(calls):]
@@ -96,9 +106,9 @@ func readSections(ops []*remote.Op, sections []answer, messages string) bool {
 	return true
 }
 
-func (a *answer) readCalls(calls []*remote.Op, messages string) bool {
+func (a *answer) readCalls(p *replay, calls []*remote.Op, messages string) bool {
 	var err error
-	admitted := int(a.next())
+	first, admitted := calls[0], a.next()
 	switch admitted {
 	case skewed:
 		err = remote.ErrSkew
@@ -107,65 +117,22 @@ func (a *answer) readCalls(calls []*remote.Op, messages string) bool {
 		if from < 1 || to < from-1 || to > int64(len(messages)) {
 			return false
 		}
-		err = rejection(calls[0].Account, messages[from-1:to])
+		err = rejection(first.Account, messages[from-1:to])
+	case notHeld:
+		charge := a.next()
+		if charge < 1 || charge > int64(len(first.Counts)) {
+			return false
+		}
+		clear(first.Counts)
+		first.Counts[charge-1].Refused = true
+	default:
+		p.read(a, first)
+		for _, op := range calls {
+			p.run(op)
+		}
 	}
 	for i, op := range calls {
-		op.Admitted, op.Err = i < admitted, err
-	}
-	for i := 0; i < len(calls[0].Charges) && err == nil; i++ {
-		if calls[0].Charges[i].Kind == ledger.Window {
-			a.replayLog(calls, admitted, i)
-		} else {
-			a.replayQuota(calls, admitted, i)
-		}
+		op.Admitted, op.Err = int64(i) < admitted, err
 	}
 	return a.rest == "" && !a.short
 }
-
-// replayQuota works out charge i of each call from the quota's period before them.
-func (a *answer) replayQuota(calls []*remote.Op, admitted, i int) {
-	before := count.Record{Start: calls[0].Charges[i].Start, End: calls[0].Charges[i].End, Used: a.next()}
-	if before.Used < 0 {
-		before = count.Record{Start: a.next(), End: a.next(), Used: a.next(), Overage: a.next()}
-		_, before.OverageFrom = a.next(), a.next()
-	}
-	q := before.Quota()
-	book := onePeriod{q: &q}
-	for j, op := range calls {
-		one := &ledger.Request{Now: before.Start, Charges: []ledger.Charge{op.Charges[i]}, Counts: op.Counts[i : i+1]}
-		one.Charges[0].Start, one.Charges[0].End, one.Charges[0].Anchor = before.Start, before.End, 0
-		switch c, n := &op.Charges[i], &op.Counts[i]; {
-		case q.Empty():
-			*n = ledger.Count{Start: c.Start, End: c.End}
-		case j < admitted:
-			count.Adjust(book, one, 0)
-		default:
-			count.Charge(onePeriod{q: new(q.Record().Quota())}, one, 0)
-			if !n.Refused {
-				one.Charges = []ledger.Charge{{}}
-				count.Charge(book, one, 0)
-			}
-		}
-	}
-}
-
-// replayLog works out charge i of each call from the log's state after them.
-func (a *answer) replayLog(calls []*remote.Op, admitted, i int) {
-	used, reset, wait, expiry := a.next(), a.next(), a.next(), a.next()
-	for j, op := range calls {
-		n := ledger.Count{Used: used, Reset: time.Duration(reset) * time.Microsecond}
-		if amount := op.Charges[i].Amount; j < admitted && amount > 0 {
-			n.Used, n.Expiry = used-int64(admitted-1-j)*amount, expiry
-		} else if j >= admitted && wait >= 0 {
-			n.Refused, n.Reset = true, time.Duration(wait)*time.Microsecond
-		}
-		op.Counts[i] = n
-	}
-}
-
-type onePeriod struct {
-	count.Book
-	q *count.Quota
-}
-
-func (b onePeriod) Open(*ledger.Request, *ledger.Charge, bool) *count.Quota { return b.q }

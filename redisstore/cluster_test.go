@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 	"github.com/planlimit/planlimit/internal/remotetest"
 	"github.com/planlimit/planlimit/internal/testserver"
 	"github.com/planlimit/planlimit/ledger"
+	"github.com/planlimit/planlimit/redisstore"
+	"github.com/planlimit/planlimit/storetest"
 )
 
 // A cluster is three primaries, and a service on them.
@@ -25,6 +28,7 @@ type cluster struct {
 	t       *testing.T
 	servers []*testserver.Server
 	nodes   []*redis.Client
+	store   *redisstore.Store
 }
 
 func startCluster(t *testing.T) *cluster {
@@ -32,7 +36,8 @@ func startCluster(t *testing.T) *cluster {
 	for _, server := range c.servers {
 		c.nodes = append(c.nodes, testserver.RedisClient(t, server.Addr))
 	}
-	c.Service = remotetest.NewService(t, open(t, clusterClient(t, c.servers)), planlimit.PerSecond(1e6), planlimit.PerMonth(1e9))
+	c.store = open(t, clusterClient(t, c.servers))
+	c.Service = remotetest.NewService(t, c.store, planlimit.PerSecond(1e6), planlimit.PerMonth(1e9))
 	return c
 }
 
@@ -41,6 +46,16 @@ func (c *cluster) owner(account string) int {
 	return slices.IndexFunc(c.nodes, func(node *redis.Client) bool {
 		return node.Exists(c.t.Context(), keyOf(c.Service, account)).Val() == 1
 	})
+}
+
+// accountOnEachNode makes calls for new accounts, until it can return one for each node.
+func (c *cluster) accountOnEachNode() (accounts [3]string) {
+	for i := 0; slices.Contains(accounts[:], ""); i++ {
+		account := strconv.Itoa(i)
+		require.Equal(c.t, http.StatusOK, c.Status(account))
+		accounts[c.owner(account)] = account
+	}
+	return accounts
 }
 
 // move moves an account's slot to the next node, and calls midway before and
@@ -111,12 +126,7 @@ func TestClusterAccountOfAnotherType(t *testing.T) {
 func TestClusterWithOneNodeDown(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
-	var accounts [3]string // by node
-	for i := 0; slices.Contains(accounts[:], ""); i++ {
-		account := strconv.Itoa(i)
-		require.Equal(t, http.StatusOK, c.Status(account))
-		accounts[c.owner(account)] = account
-	}
+	accounts := c.accountOnEachNode()
 	for _, node := range c.nodes {
 		require.NoError(t, node.ConfigSet(t.Context(), "cluster-require-full-coverage", "no").Err())
 	}
@@ -131,10 +141,125 @@ func TestClusterWithOneNodeDown(t *testing.T) {
 	saw := stranded.Stop()
 	assert.Equal(t, saw.Only(http.StatusServiceUnavailable), saw)
 	_, err := c.Months("")
-	assert.Error(t, err, "a listing that would miss a node")
+	assert.ErrorContains(t, err, c.servers[2].Addr, "a listing that would miss a node")
 
 	c.servers[2].Start()
 	remotetest.Await(t, "recovery", func() bool { return c.Status(accounts[2]) == http.StatusOK })
+}
+
+// awaitReplica waits until a primary's replica has all that was written.
+func awaitReplica(t *testing.T, primary *redis.Client) {
+	info := func(name string) string { return primary.InfoMap(t.Context(), "replication").Item("Replication", name) }
+	written, err := strconv.Atoi(info("master_repl_offset"))
+	require.NoError(t, err)
+	remotetest.Await(t, "the replica", func() bool {
+		_, replica, _ := strings.Cut(info("slave0"), "offset=")
+		replica, _, _ = strings.Cut(replica, ",")
+		acknowledged, _ := strconv.Atoi(replica)
+		return acknowledged >= written
+	})
+}
+
+// On default options go-redis looks at the cluster again only after a minute.
+func TestClusterPrimaryIsReplaced(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	replica := testserver.RedisClient(t, testserver.RedisClusterReplica(t, c.servers, 2).Addr)
+	accounts := c.accountOnEachNode()
+	served := c.Used("")
+	awaitReplica(t, c.nodes[2])
+
+	c.servers[2].Stop()
+	hasty := c.Hasty()
+	load := remotetest.StartLoad(t, 2, func(int) int { return hasty.Status(accounts[2]) })
+	load.Await(http.StatusServiceUnavailable, 2)
+	require.NoError(t, replica.Do(t.Context(), "CLUSTER", "FAILOVER", "TAKEOVER").Err())
+	promoted := time.Now()
+	load.Await(http.StatusOK, 1)
+	t.Logf("served %v after the promotion", time.Since(promoted))
+	served += load.Stop()[http.StatusOK]
+	c.AwaitUsed("", served)
+	t.Logf("listed %v after the promotion", time.Since(promoted))
+	pruneAll(t, c.store)
+}
+
+func TestClusterTakesManyAccountsInOneCommand(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.accountOnEachNode()
+	load := remotetest.StartLoad(t, 64, func(i int) int { return c.Status("many" + strconv.Itoa(i)) })
+	load.Await(http.StatusOK, 1000)
+	load.Stop()
+	for i := range 64 {
+		account := "many" + strconv.Itoa(i)
+		assert.Empty(t, fieldsOf(t, c.nodes[c.owner(account)], keyOf(c.Service, account), "w"), "it was never sent apart")
+	}
+}
+
+// wrapped hides what a cluster's client has beyond the usual interface.
+type wrapped struct{ redis.UniversalClient }
+
+func TestClusterThroughOtherClients(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	accounts := c.accountOnEachNode()
+
+	t.Run("a plain client serves its own node's accounts, and explains the rest", func(t *testing.T) {
+		s := c.On(open(t, c.nodes[0]))
+		assert.Equal(t, http.StatusOK, s.Status(accounts[0]))
+		_, err := s.Decide(t.Context(), remotetest.Caller(accounts[1]))
+		assert.ErrorIs(t, err, ledger.ErrRejected)
+		assert.ErrorContains(t, err, "use a redis.ClusterClient")
+		_, err = s.Months(accounts[1])
+		assert.ErrorContains(t, err, "use a redis.ClusterClient")
+		_, err = s.Months("")
+		assert.ErrorContains(t, err, "cannot reach them all")
+	})
+
+	t.Run("a wrapped client serves all accounts, and does not list some of them", func(t *testing.T) {
+		s := c.On(open(t, wrapped{clusterClient(t, c.servers)}))
+		for _, account := range accounts {
+			before := s.Used(account)
+			assert.Equal(t, remotetest.Statuses{http.StatusOK: 3}, s.Statuses(account, 3))
+			assert.Equal(t, before+3, c.Used(account))
+		}
+		_, err := s.Months("")
+		assert.ErrorContains(t, err, "cannot reach them all")
+	})
+
+	t.Run("a client that reads from replicas lists what the primaries have", func(t *testing.T) {
+		replica := testserver.RedisClient(t, testserver.RedisClusterReplica(t, c.servers, 0).Addr)
+		awaitReplica(t, c.nodes[0])
+		client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{replica.Options().Addr}, ReadOnly: true})
+		t.Cleanup(func() { _ = client.Close() })
+		s, key := c.On(open(t, client)), keyOf(c.Service, accounts[0])
+		stale := client.HGet(t.Context(), key, "q").Val()
+
+		require.NoError(t, c.nodes[0].ACLSetUser(t.Context(), "default", "-psync", "-sync").Err())
+		require.NoError(t, c.nodes[0].ClientKillByFilter(t.Context(), "TYPE", "replica").Err())
+		require.Equal(t, http.StatusOK, s.Status(accounts[0]))
+		require.Equal(t, stale, client.HGet(t.Context(), key, "q").Val())
+		assert.Equal(t, c.Used(accounts[0]), s.Used(accounts[0]))
+		assert.Equal(t, c.Used(""), s.Used(""))
+	})
+}
+
+// Hosted services hand out one address for a cluster.
+func TestClusterBehindOneEndpoint(t *testing.T) {
+	t.Parallel()
+	server := testserver.RedisClusterOf(t, 1)[0]
+	store, proxy := target(server).Proxied(t)
+	s, commands := remotetest.NewService(t, store, planlimit.PerMonth(1e6)), proxy.Watch("evalsha")
+	assert.Equal(t, remotetest.Statuses{http.StatusOK: 10}, s.Statuses("acme", 10))
+	assert.Less(t, commands.Load(), int64(20))
+	assert.Equal(t, 10, s.Used(""))
+
+	client := testserver.RedisClient(t, server.Addr)
+	storetest.Run(t, func(t *testing.T) planlimit.Store { return open(t, client) })
+}
+
+func TestFaultsBehindOneEndpoint(t *testing.T) {
+	remotetest.Run(t, target(testserver.RedisClusterOf(t, 1)[0]))
 }
 
 func TestSentinelFailover(t *testing.T) {
@@ -149,7 +274,9 @@ func TestSentinelFailover(t *testing.T) {
 
 	require.Equal(t, remotetest.Statuses{http.StatusOK: 50}, s.Statuses("replicated", 50))
 	assert.Equal(t, 50, s.On(open(t, routing)).Used(""), "a cluster client for Sentinel lists too")
-	onReplica.AwaitUsed("replicated", 50)
+	_, err := onReplica.Months("replicated")
+	assert.ErrorContains(t, err, "the server is a replica")
+	awaitReplica(t, testserver.RedisClient(t, primary.Addr))
 
 	hasty := s.With(planlimit.WithStoreTimeout(250 * time.Millisecond))
 	load := remotetest.StartLoad(t, 8, func(int) int { return hasty.Status("busy") })

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/planlimit/planlimit/internal/count"
 	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
 )
@@ -22,21 +23,31 @@ func FuzzHash(f *testing.F) {
 	f.Add("a", version, "q", expiry+period(200, 100, ledger.Unlimited)+none)
 	f.Add("a", version, "q/0g", "short")
 	f.Add("a", version, "rsecond#3", "")
-	f.Add("a", "2", "q", expiry+some+some)
+	f.Add("a", "3", "q", expiry+some+some)
+	f.Add("a", "1", "q", expiry+some+some)
+	f.Add("a", version, "qproject=a+%40b/000102030405060708090a0b0c0d0e0f@200", expiry+some+none+numbers(2, -5, 6, 0, 0, 0, 3, 1, 0, 0))
+	f.Add("a", version, "qproject=%zz", expiry+some+none)
+	f.Add("a", version, "g=promo+1", expiry+numbers(30))
+	f.Add("a", version, "g=promo", expiry+numbers(-1))
+	f.Add("a", version, "hjob:=1", expiry+numbers(1, 5e15, 1))
 	f.Fuzz(func(t *testing.T, account, stored, field, value string) {
 		back, err := accountOf(accountKey("api", account))
 		require.NoError(t, err)
 		require.Equal(t, account, back)
+		id, ok := parseField(fieldName(&ledger.Charge{Name: "project", Label: account}) + "@200")
+		require.True(t, ok)
+		require.Equal(t, count.ID{Name: "project", Label: account}, id)
 
-		periods, err := periodsIn(account, map[string]string{field: value, versionField: stored})
+		periods, err := periodsIn(account, []string{field, value, versionField, stored})
 		if err != nil {
 			return
 		}
-		require.Equal(t, version, stored)
-		require.Equal(t, field != "" && field[0] == quotaField, len(periods) > 0, "a quota is listed or is an error")
+		require.Contains(t, []string{"1", version}, stored)
+		require.Equal(t, field != "" && (field[0] == quotaField || field[0] == grantField), len(periods) > 0, "a quota or grant is listed or is an error")
 		for _, p := range periods {
-			require.Less(t, p.Start, p.End)
-			require.True(t, 0 <= p.Overage && p.Overage <= p.Used && p.Used <= ledger.MaxCount, "%+v", p)
+			require.True(t, p.Grant || p.Start < p.End, "%+v", p)
+			require.True(t, 0 <= p.Overage && 0 <= p.Granted && p.Overage+p.Granted <= p.Used && p.Used <= ledger.MaxCount, "%+v", p)
+			require.True(t, ledger.UnknownMax <= p.Max && p.Max <= ledger.MaxCount || p.Max == ledger.Unlimited, "%+v", p)
 		}
 	})
 }
@@ -44,21 +55,27 @@ func FuzzHash(f *testing.F) {
 func FuzzAnswer(f *testing.F) {
 	numbers := func(ns ...int64) string { return string(appendNumber(nil, ns...)) }
 	counted := func(s string) string { return numbers(int64(len(s)/8)) + s }
-	head, log := numbers(500, 7, 1), numbers(3, 1000, -1, 5e15)
+	head, log, grantAndHold := numbers(500, 7, 1), numbers(3, 1000, 0, 5e15), numbers(2, 1, 5e15)
 	for _, section := range []string{
-		numbers(2) + log + numbers(4), numbers(0) + log + numbers(-1, 100, 200, 9, 4, 5, 6),
-		numbers(skewed), numbers(failed, 1, 9), numbers(failed, 5, 99), numbers(1) + "short", "",
+		numbers(2) + log + numbers(4) + grantAndHold, numbers(0) + log + numbers(-1, 100, 200, 9, 4, 1, 1, 6) + grantAndHold,
+		numbers(skewed), numbers(failed, 1, 9), numbers(failed, 5, 99), numbers(notHeld, 3), numbers(notHeld, 9), numbers(1) + "short", "",
 	} {
 		f.Add(head+counted(counted(section))+"malformed", uint8(2))
+		f.Add(head+counted(counted(section))+"malformed", uint8(4))
 	}
 	f.Add(head+counted(""), uint8(0))
 	f.Add("", uint8(0))
 	f.Fuzz(func(t *testing.T, reply string, calls uint8) {
 		job := &remote.Job{Outcome: remote.InDoubt}
 		for range 1 + calls%4 {
-			job.Ops = append(job.Ops, &remote.Op{Request: ledger.Request{
-				Now: 150, Counts: make([]ledger.Count, 2),
-				Charges: []ledger.Charge{{Kind: ledger.Window, Amount: 1, Max: 5, Window: time.Second}, {Amount: 1, Max: 5, MaxOverage: 9, Start: 100, End: 200}},
+			job.Ops = append(job.Ops, &remote.Op{Adjust: calls%8 == 4, Request: ledger.Request{
+				Now: 150, Counts: make([]ledger.Count, 4),
+				Charges: []ledger.Charge{
+					{Kind: ledger.Window, Name: "second", Amount: 1, Max: 5, Window: time.Second},
+					{Name: "month", Amount: 1, Max: 5, MaxOverage: 9, Start: 100, End: 200},
+					{Kind: ledger.Hold, Name: "month", Amount: 1, Window: time.Second},
+					{Kind: ledger.Grant, Name: "month", Label: "promo", Max: 3},
+				},
 			}})
 		}
 		c := &command{skips: skips{jobs: []*remote.Job{job}}}
@@ -76,7 +93,7 @@ func FuzzAnswer(f *testing.F) {
 			require.False(t, job.Ops[0].Admitted)
 		default:
 			require.Equal(t, remote.Applied, job.Outcome)
-			require.Contains(t, []int64{6, 12}, number(reply, sectionLength))
+			require.Contains(t, []int64{2, 9, 16}, number(reply, sectionLength))
 		}
 	})
 }

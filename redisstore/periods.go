@@ -2,48 +2,53 @@ package redisstore
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"iter"
 	"maps"
 	"strings"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
 )
 
-var errResharding = errors.New("the cluster's slots are moving, so a listing could miss accounts: run it again afterwards")
+const listPage = 500 // accounts
 
 // Periods implements planlimit.Store. SCAN may repeat a key, so a listing of all
 // accounts remembers their names until it ends. On Cluster it fails if slots
 // move meanwhile.
 func (s *Store) Periods(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Period, error] {
-	return remote.Periods(q, named, func(page func([]ledger.Period) bool) error {
-		if q.Account == "" {
-			return s.backend.scanPeriods(ctx, q.Limiter, page)
-		}
-		periods, err := readAccounts(ctx, s.backend.client, []string{accountKey(q.Limiter, q.Account)})
-		page(periods)
-		return err
+	return remote.Periods(q, s.backend.describe, func(page func([]ledger.Period) bool) error {
+		return s.backend.eachAccount(ctx, q.Limiter, q.Account, func(account string, fields []string) (bool, error) {
+			periods, err := periodsIn(account, fields)
+			return err == nil && page(periods), err
+		})
 	})
 }
 
-func (b *backend) scanPeriods(ctx context.Context, limiter string, page func([]ledger.Period) bool) error {
-	nodes, err := b.primaries(ctx)
+// A visitor takes an account's fields, each followed by its value, and reports
+// whether to go on.
+type visitor func(account string, fields []string) (more bool, err error)
+
+// eachAccount visits one account of a limiter, or if that is empty all of them.
+func (b *backend) eachAccount(ctx context.Context, limiter, account string, visit visitor) error {
+	if account != "" {
+		_, err := b.readAccounts(ctx, []string{accountKey(limiter, account)}, visit)
+		return err
+	}
+	primaries, err := b.primaries(ctx)
 	if err != nil {
 		return err
 	}
-	before, err := b.slots(ctx, nodes)
+	before, err := settledSlots(primaries)
 	if err != nil {
 		return err
 	}
-	pattern := keyPrefix + globEscaper.Replace(limiter) + ":{*"
 	seen := map[string]struct{}{}
-	for _, node := range nodes {
-		for cursor, more := uint64(0), true; more; more = cursor != 0 {
+	for _, p := range primaries {
+		scan := scanner{client: p.client, pattern: keyPrefix + globEscaper.Replace(limiter) + ":{*", page: listPage}
+		for last := false; !last; {
 			var keys, unseen []string
-			if keys, cursor, err = node.Scan(ctx, cursor, pattern, 200).Result(); err != nil {
+			if keys, last, err = scan.next(ctx); err != nil {
 				return err
 			}
 			for _, key := range keys {
@@ -51,16 +56,15 @@ func (b *backend) scanPeriods(ctx context.Context, limiter string, page func([]l
 					seen[key], unseen = struct{}{}, append(unseen, key)
 				}
 			}
-			periods, err := readAccounts(ctx, node, unseen)
-			if err != nil || !page(periods) {
+			if more, err := b.readAccounts(ctx, unseen, visit); !more {
 				return err
 			}
 		}
 	}
-	if nodes, err = b.primaries(ctx); err != nil {
+	if primaries, err = b.primaries(ctx); err != nil {
 		return err
 	}
-	after, err := b.slots(ctx, nodes)
+	after, err := settledSlots(primaries)
 	if err == nil && !maps.Equal(before, after) {
 		return errResharding
 	}
@@ -69,55 +73,34 @@ func (b *backend) scanPeriods(ctx context.Context, limiter string, page func([]l
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 
-// slots returns the slots that each of a cluster's nodes says it owns.
-func (b *backend) slots(ctx context.Context, nodes map[string]redis.Cmdable) (map[string]string, error) {
-	owned := map[string]string{}
-	if b.cluster == nil {
-		return owned, nil
-	}
-	for addr, node := range nodes {
-		table, err := node.ClusterNodes(ctx).Result()
-		if redis.HasErrorPrefix(err, "This instance has cluster support disabled") {
-			continue // go-redis also uses a cluster client for Sentinel, to read from replicas
-		}
-		if err != nil {
-			return nil, err
-		}
-		for line := range strings.Lines(table) {
-			const flags, firstSlot = 2, 8
-			if fields := strings.Fields(line); len(fields) >= firstSlot && strings.Contains(fields[flags], "myself") {
-				owned[addr] = strings.Join(fields[firstSlot:], " ")
-			}
-		}
-		if strings.Contains(owned[addr], "[") { // a slot on its way in or out
+// settledSlots returns the slots of each primary, unless one is on its way in or out.
+func settledSlots(primaries []primary) (map[string]string, error) {
+	slots := map[string]string{}
+	for _, p := range primaries {
+		if strings.Contains(p.slots, "[") {
 			return nil, errResharding
 		}
+		slots[p.addr] = p.slots
 	}
-	return owned, nil
+	return slots, nil
 }
 
 // readAccounts reads each hash in one command, so that a period which closes
 // meanwhile is seen exactly once.
-func readAccounts(ctx context.Context, client redis.Cmdable, keys []string) ([]ledger.Period, error) {
-	pipe := client.Pipeline()
-	hashes := make([]*redis.MapStringStringCmd, len(keys))
-	for i, key := range keys {
-		hashes[i] = pipe.HGetAll(ctx, key)
-	}
-	if _, err := pipe.Exec(ctx); err != nil {
-		return nil, err
-	}
-	var all []ledger.Period
-	for i, key := range keys {
-		account, err := accountOf(key)
+func (b *backend) readAccounts(ctx context.Context, keys []string, visit visitor) (more bool, err error) {
+	replies := evalEach(ctx, b.client, readScript, len(keys), func(i int) ([]string, []any) { return keys[i : i+1], nil })
+	for i, reply := range replies {
+		account, err := accountOf(keys[i])
 		if err != nil {
-			return nil, err
+			return false, err
 		}
-		periods, err := periodsIn(account, hashes[i].Val())
+		fields, err := reply.StringSlice()
 		if err != nil {
-			return nil, err
+			return false, fmt.Errorf("account %q: %w", account, err)
 		}
-		all = append(all, periods...)
+		if more, err := visit(account, fields); !more {
+			return false, err
+		}
 	}
-	return all, nil
+	return true, nil
 }

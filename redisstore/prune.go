@@ -18,48 +18,47 @@ const (
 )
 
 // Prune implements [remote.Backend]. It scans a few pages a second, and more the
-// busier the store is, so that it keeps up with a stream of new accounts.
+// busier the store is, so that it keeps up with a stream of new accounts. A
+// primary that is down holds up no other.
 func (b *backend) Prune(ctx context.Context) (time.Duration, error) {
-	nodes, err := b.primaries(ctx)
-	if err != nil {
-		return 0, err
-	}
+	primaries, err := b.primaries(ctx)
 	const jobsPerKey = 200 // which makes pruning about a hundredth of the server's work
-	pages := 4 + int(b.jobs.Swap(0))/(jobsPerKey*prunePage*max(1, len(nodes)))
+	pages := 4 + int(b.jobs.Swap(0))/(jobsPerKey*prunePage*max(1, len(primaries)))
 	rest := 10 * time.Second
-	for addr, node := range nodes {
-		finished, nodeErr := b.pruneNode(ctx, addr, node, pages)
-		if err = errors.Join(err, nodeErr); !finished {
+	for _, p := range primaries {
+		finished, pruneErr := b.prunePrimary(ctx, p, pages)
+		if err = errors.Join(err, pruneErr); !finished {
 			rest = time.Second
 		}
 	}
-	return rest, err
+	return rest, b.explain(err)
 }
 
-// pruneNode scans the given number of pages, not counting those that are largely
-// garbage, and reports whether it has reached the end of the node's keys.
-func (b *backend) pruneNode(ctx context.Context, addr string, node redis.Cmdable, pages int) (finished bool, err error) {
-	cursor, err := b.client.HGet(ctx, cursorsKey, addr).Uint64()
-	if err != nil && !errors.Is(err, redis.Nil) {
+// prunePrimary scans the given number of pages, not counting those that are
+// largely garbage, and reports whether it has reached the end of p's keys.
+func (b *backend) prunePrimary(ctx context.Context, p primary, pages int) (finished bool, err error) {
+	scan := scanner{client: p.client, pattern: keyPrefix + "*{*", page: prunePage}
+	if scan.cursor, err = b.client.HGet(ctx, cursorsKey, p.addr).Uint64(); err != nil && !errors.Is(err, redis.Nil) {
 		return false, err
 	}
-	for deadline := time.Now().Add(time.Second); pages > 0 && !finished && time.Now().Before(deadline); {
+	// The first page may be among other keys, and serves to find out how many there are.
+	for deadline := time.Now().Add(time.Second); pages >= 0 && !finished && time.Now().Before(deadline); {
 		var keys []string
-		if keys, cursor, err = node.Scan(ctx, cursor, keyPrefix+"*{*", prunePage).Result(); err != nil {
+		if keys, finished, err = scan.next(ctx); err != nil {
 			return false, err
 		}
 		emptied, err := b.pruneAccounts(ctx, keys)
 		if err != nil {
 			return false, err
 		}
-		if finished = cursor == 0; emptied <= len(keys)/10 {
+		if emptied <= len(keys)/10 {
 			pages--
 		}
 	}
 	if finished {
-		return true, b.client.HDel(ctx, cursorsKey, addr).Err()
+		return true, b.client.HDel(ctx, cursorsKey, p.addr).Err()
 	}
-	return false, saveCursor.Run(ctx, b.client, []string{cursorsKey}, addr, cursor).Err()
+	return false, saveCursor.Run(ctx, b.client, []string{cursorsKey}, p.addr, scan.cursor).Err()
 }
 
 // saveCursor is HSET for a server that is full, where pruning matters most.
@@ -70,7 +69,7 @@ func (b *backend) pruneAccounts(ctx context.Context, keys []string) (emptied int
 	cursors := slices.Repeat([]string{"0"}, len(keys))
 	for len(keys) > 0 {
 		replies := evalEach(ctx, b.client, pruneScript, len(keys), func(i int) ([]string, []any) {
-			return keys[i : i+1], []any{"prune", cursors[i]}
+			return keys[i : i+1], []any{cursors[i]}
 		})
 		var unfinished, next []string
 		for i, reply := range replies {

@@ -14,6 +14,8 @@ import (
 
 	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/internal/remotetest"
+	"github.com/planlimit/planlimit/internal/testserver"
+	"github.com/planlimit/planlimit/ledger"
 	"github.com/planlimit/planlimit/redisstore"
 )
 
@@ -55,7 +57,7 @@ func TestPrunesIdleKeysByItself(t *testing.T) {
 }
 
 func TestPrunesAccounts(t *testing.T) {
-	for name, maxMemory := range map[string]string{"with room": "0", "on a full server": "1"} {
+	for name, maxMemory := range map[string]string{"with memory to spare": "0", "on a full server": "1"} {
 		t.Run(name, func(t *testing.T) {
 			client, store := start(t)
 			s := remotetest.NewService(t, store, planlimit.PerHour(1), planlimit.PerMonth(1))
@@ -79,7 +81,7 @@ func TestPrunesOnlyWhatHasExpired(t *testing.T) {
 	remotetest.WriteSample(t, store)
 	key := client.Keys(t.Context(), "planlimit:api:*").Val()[0]
 	const future, foreign = "planlimit:api2:{future}", "planlimit:api2:{foreign}"
-	require.NoError(t, client.HSet(t.Context(), future, "v", "2", "q", doubles(1)).Err())
+	require.NoError(t, client.HSet(t.Context(), future, "v", "3", "q", doubles(1)).Err())
 	require.NoError(t, client.Set(t.Context(), foreign, "text", 0).Err())
 
 	whole := client.HGetAll(t.Context(), key).Val()
@@ -101,9 +103,58 @@ func TestPrunesOnlyWhatHasExpired(t *testing.T) {
 		assert.Equal(t, whole, client.HGetAll(t.Context(), key).Val(), prefix)
 	}
 
-	const receipts = "planlimit:{receipts}"
-	require.EqualValues(t, 1, client.HLen(t.Context(), receipts).Val(), "commands that follow each other share a slot")
-	age(t, client, receipts, "w")
+	receipts := client.Keys(t.Context(), "planlimit:{receipts*").Val()
+	require.Len(t, receipts, 1, "commands that follow each other share a slot")
+	age(t, client, receipts[0], "w")
 	pruneAll(t, store)
-	assert.Zero(t, client.Exists(t.Context(), receipts).Val())
+	assert.Zero(t, client.Exists(t.Context(), receipts[0]).Val())
+}
+
+func TestPrunesHoldsButNoGrant(t *testing.T) {
+	client, store := start(t)
+	hold := func(job string, amount int64, window time.Duration) ledger.Charge {
+		return ledger.Charge{Kind: ledger.Hold, Name: "job:", Label: job, Amount: amount, Max: ledger.Unlimited, Window: window}
+	}
+	grant := func(id string, amount int64) ledger.Charge {
+		return ledger.Charge{Kind: ledger.Grant, Name: "grant:", Label: id, Amount: amount}
+	}
+	adjust(t, store, "jobs", hold("done", 1, time.Hour), hold("done", -1, time.Hour), hold("lapsed", 1, time.Millisecond))
+	adjust(t, store, "mixed", hold("running", 1, time.Hour), hold("running", 1, time.Millisecond),
+		grant("spent", 5), grant("refunded", 5), grant("refunded", -5))
+
+	remotetest.Await(t, "the account with only ended jobs to go", func() bool {
+		pruneAll(t, store)
+		return client.Exists(t.Context(), "planlimit::{jobs}").Val() == 0
+	})
+	assert.ElementsMatch(t, []string{"v", "hjob:=running", "g=spent"}, fieldsOf(t, client, "planlimit::{mixed}", ""))
+}
+
+// The number of commands stands for the time that they take across a network.
+func TestAmongOtherApplicationsKeys(t *testing.T) {
+	t.Parallel()
+	const accounts, others = 1000, 200_000
+	server := testserver.Redis(t, "enable-debug-command yes")
+	client, proxy := testserver.RedisClient(t, server.Addr), testserver.NewProxy(t, server.Addr)
+	require.NoError(t, client.Do(t.Context(), "DEBUG", "POPULATE", others).Err())
+	writer := open(t, client)
+	s := remotetest.NewService(t, writer, planlimit.PerMonth(1))
+	for i := range accounts {
+		require.Equal(t, http.StatusOK, s.Status(strconv.Itoa(i)))
+	}
+	require.NoError(t, writer.Close())
+	store := open(t, testserver.RedisClient(t, proxy.Addr))
+
+	scans := proxy.Watch(s.Name + ":{*")
+	assert.Equal(t, accounts, s.On(store).Used(""))
+	assert.Less(t, scans.Load(), int64(others/4000))
+
+	for i := range accounts / 20 {
+		age(t, client, keyOf(s, strconv.Itoa(i)), "")
+	}
+	rounds := 0
+	for ; len(client.Keys(t.Context(), keyOf(s, "*")).Val()) > accounts-accounts/20; rounds++ {
+		_, err := store.Prune(t.Context())
+		require.NoError(t, err)
+		require.Less(t, rounds, others/5000, "a round of pruning gets through thousands of other keys")
+	}
 }

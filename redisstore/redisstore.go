@@ -10,7 +10,6 @@ package redisstore
 
 import (
 	"context"
-	_ "embed" // for the script
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,16 +21,6 @@ import (
 
 	"github.com/planlimit/planlimit/internal/remote"
 	"github.com/planlimit/planlimit/ledger"
-)
-
-//go:embed script.lua
-var source string
-
-// With a shebang, a server that is full or read-only refuses a script before it
-// starts. Pruning has to work on a full one.
-var (
-	countScript = redis.NewScript("#!lua\n" + source)
-	pruneScript = redis.NewScript("#!lua flags=allow-oom\n" + source)
 )
 
 // A Store is a planlimit.Store in Redis.
@@ -57,20 +46,25 @@ func WithLogger(logger *slog.Logger) Option {
 
 type backend struct {
 	client        redis.UniversalClient
-	cluster       cluster // nil for a single primary
-	ownSlot       string  // of this store's receipts on Cluster
+	cluster       cluster // nil unless the client shows a cluster's primaries
+	plain         bool    // the client follows no redirect
 	allowEviction bool
 	logger        *slog.Logger
 
-	receipts      remote.Receipts
-	policyChecked sync.Map     // by node: the time.Time at which its policy was last safe
-	jobs          atomic.Int64 // since the last pruning
+	receipts  remote.Receipts
+	apartSlot string       // of receipts in accounts; one will do, as an account has one job at a time
+	nodes     sync.Map     // of *node, by address
+	jobs      atomic.Int64 // since the last pruning
 }
 
 type cluster interface {
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
 	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
+	ReloadState(ctx context.Context)
 }
+
+// A ring is a [redis.Ring], or something that embeds one.
+type ring interface{ SetAddrs(map[string]string) }
 
 // New returns a store on a client for a single server, Sentinel or Cluster. The
 // server need not be up yet.
@@ -78,10 +72,11 @@ func New(client redis.UniversalClient, opts ...Option) (*Store, error) {
 	switch client.(type) {
 	case nil:
 		return nil, errors.New("redisstore: the client is nil")
-	case *redis.Ring:
+	case ring:
 		return nil, errors.New("redisstore: a Ring moves accounts when a shard is down, and so forgets their usage: use Cluster")
 	}
-	b := &backend{client: client, ownSlot: remote.NewSlot()}
+	b := &backend{client: client, apartSlot: remote.NewSlot()}
+	_, b.plain = client.(*redis.Client)
 	b.cluster, _ = client.(cluster)
 	for _, opt := range opts {
 		opt(b)
@@ -102,29 +97,29 @@ func (s *Store) Adjust(ctx context.Context, r *ledger.Request) error {
 	return named(s.writer.Adjust(ctx, r))
 }
 
+// Erase implements planlimit.Store.
+func (s *Store) Erase(ctx context.Context, limiter, account string) error {
+	if err := s.writer.Flush(ctx, limiter, account); err != nil {
+		return named(err)
+	}
+	return s.backend.describe(s.backend.client.Unlink(ctx, accountKey(limiter, account)).Err())
+}
+
 // Close finishes refunds and other work under way, for up to five seconds, and
-// reports what it could not confirm. It leaves the client open.
+// lists what it could not in a [ledger.LostError]. It leaves the client open.
 func (s *Store) Close() error { return named(s.writer.Close()) }
+
+// describe is named for an error that has come straight from the client.
+func (b *backend) describe(err error) error {
+	if redis.IsReadOnlyError(err) {
+		err = fmt.Errorf("the server is a replica, which may be behind: connect to its primary: %w", err)
+	}
+	return named(b.explain(err))
+}
 
 func named(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("redisstore: %w", err)
-}
-
-// primaries returns a client for each server that holds accounts.
-func (b *backend) primaries(ctx context.Context) (map[string]redis.Cmdable, error) {
-	if b.cluster == nil {
-		return map[string]redis.Cmdable{"": b.client}, nil
-	}
-	var mu sync.Mutex
-	nodes := map[string]redis.Cmdable{}
-	err := b.cluster.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
-		mu.Lock()
-		defer mu.Unlock()
-		nodes[node.Options().Addr] = node
-		return nil
-	})
-	return nodes, err
 }

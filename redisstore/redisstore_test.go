@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -14,6 +15,7 @@ import (
 	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/internal/remotetest"
 	"github.com/planlimit/planlimit/internal/testserver"
+	"github.com/planlimit/planlimit/ledger"
 	"github.com/planlimit/planlimit/redisstore"
 	"github.com/planlimit/planlimit/storetest"
 )
@@ -40,6 +42,17 @@ func start(t *testing.T, settings ...string) (*redis.Client, *redisstore.Store) 
 	t.Helper()
 	client := testserver.RedisClient(t, testserver.Redis(t, settings...).Addr)
 	return client, open(t, client)
+}
+
+func request(account string, charges ...ledger.Charge) *ledger.Request {
+	return &ledger.Request{Account: account, Now: time.Now().Unix(), Charges: charges, Counts: make([]ledger.Count, len(charges))}
+}
+
+func adjust(t *testing.T, store *redisstore.Store, account string, charges ...ledger.Charge) []ledger.Count {
+	t.Helper()
+	r := request(account, charges...)
+	require.NoError(t, store.Adjust(t.Context(), r))
+	return r.Counts
 }
 
 func keyOf(s *remotetest.Service, account string) string {

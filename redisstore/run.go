@@ -2,10 +2,10 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,165 +25,174 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
 	defer cancel()
 	if b.cluster == nil {
-		b.send(ctx, "", jobs, finish)
+		b.runOn(ctx, nil, jobs, finish)
 		return
 	}
 
-	// Nodes are asked side by side, so that one that is down holds up no other.
-	byNode := map[string][]*remote.Job{}
-	for i, job := range jobs {
-		node, err := b.cluster.MasterForKey(ctx, accountKey(job.Limiter, job.Account))
-		if err != nil {
-			for _, job := range jobs[i:] {
-				job.Err = err
-			}
-			finish(jobs[i:])
-			break
-		}
-		addr := node.Options().Addr
-		byNode[addr] = append(byNode[addr], job)
-	}
+	// Primaries are asked side by side, so that one that is down holds up no other.
 	var sending sync.WaitGroup
-	for node, jobs := range byNode {
-		sending.Go(func() { b.send(ctx, node, jobs, finish) })
+	for primary, jobs := range b.byPrimary(ctx, jobs, finish) {
+		sending.Go(func() { b.runOn(ctx, primary, jobs, finish) })
 	}
 	sending.Wait()
 }
 
-// commands returns those that take jobs to a node. On Cluster a script may touch
-// one hash slot only, so there each account gets its own.
-func (b *backend) commands(node string, jobs []*remote.Job) (commands []*command) {
+// byPrimary sorts jobs by where they go, and finishes those with nowhere to go.
+func (b *backend) byPrimary(ctx context.Context, jobs []*remote.Job, finish func([]*remote.Job)) map[*redis.Client][]*remote.Job {
+	sorted := map[*redis.Client][]*remote.Job{}
+	var stranded []*remote.Job
+	var err error
+	for _, job := range jobs {
+		key := accountKey(job.Limiter, job.Account)
+		if job.Outcome == remote.InDoubt {
+			key = b.receiptKey(job.Receipt.Slot, job)
+		}
+		var primary *redis.Client
+		if err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy) { // any other error is of every slot
+			primary, err = b.cluster.MasterForKey(ctx, key)
+		}
+		if err != nil {
+			job.Err, stranded = b.explain(err), append(stranded, job)
+		} else {
+			sorted[primary] = append(sorted[primary], job)
+		}
+	}
+	if len(stranded) > 0 {
+		finish(stranded)
+	}
+	return sorted
+}
+
+// runOn runs jobs on one of a cluster's primaries, or if that is nil on whatever
+// the client connects to.
+func (b *backend) runOn(ctx context.Context, primary *redis.Client, jobs []*remote.Job, finish func([]*remote.Job)) {
+	var addr string
+	if primary != nil {
+		addr = primary.Options().Addr
+	}
+	n := b.node(addr)
+	grouping, check := n.state()
+
 	fresh, inDoubt := remote.Sort(jobs)
-	for _, jobs := range inDoubt {
-		commands = append(commands, b.newInquiry(jobs))
+	if len(inDoubt) > 0 {
+		var lookups []*command
+		for _, jobs := range inDoubt {
+			lookups = append(lookups, b.newLookup(jobs))
+		}
+		var looking sync.WaitGroup
+		defer looking.Wait()
+		looking.Go(func() { finish(b.send(ctx, b.client, n, lookups, finish)) })
 	}
-	size := len(jobs)
-	if b.cluster != nil {
-		size = 1
+
+	switch {
+	case len(fresh) == 0:
+		return
+	case grouping == together:
+		fresh = b.sendAsOne(ctx, b.client, n, b.newCommand(fresh, together, n.takeSlot(), check), finish)
+	case grouping == acrossSlots:
+		// The primary's own client follows no redirect. After an ASK, the script would
+		// take an account whose slot is being imported for a new one.
+		if slot, ok := b.slotOn(ctx, n, primary); ok {
+			fresh = b.sendAsOne(ctx, primary, n, b.newCommand(fresh, acrossSlots, slot, check), finish)
+		}
 	}
-	for jobs := range slices.Chunk(fresh, size) {
-		commands = append(commands, b.newCommand(node, jobs))
+	if len(fresh) > 0 {
+		var commands []*command
+		for job := range slices.Chunk(fresh, 1) {
+			commands = append(commands, b.newCommand(job, apart, b.apartSlot, check))
+		}
+		finish(b.send(ctx, b.client, n, commands, finish))
 	}
-	return commands
 }
 
-// receiptKey returns the hash with the receipt of job's command. On Cluster that
-// has to be the account's, where one slot will do, as it has one job at a time.
-func (b *backend) receiptKey(job *remote.Job) string {
-	if b.cluster != nil {
-		return accountKey(job.Limiter, job.Account)
+// sendAsOne sends a command for many accounts. It returns the jobs that the
+// server will only take apart, and finishes the others.
+func (b *backend) sendAsOne(ctx context.Context, client redis.Cmdable, n *node, c *command, finish func([]*remote.Job)) (left []*remote.Job) {
+	jobs := b.send(ctx, client, n, []*command{c}, finish)
+	if len(jobs) == 0 {
+		return nil
 	}
-	return receiptsKey
+	if jobs[0].Outcome != remote.InDoubt {
+		n.freeSlot(c.receipt.Slot)
+	}
+	passedOver := func(job *remote.Job) bool {
+		return job.Outcome == remote.NotApplied && job.Err == nil && !job.Withdrawn()
+	}
+	if slices.ContainsFunc(jobs, passedOver) {
+		var done []*remote.Job
+		for _, job := range jobs {
+			if passedOver(job) {
+				left = append(left, job)
+			} else {
+				done = append(done, job)
+			}
+		}
+		jobs = done
+	}
+	finish(jobs)
+	return left
 }
 
-func (b *backend) nextReceipt() remote.Receipt {
-	if b.cluster != nil {
-		return b.receipts.In(b.ownSlot)
+// send runs commands in one round trip, and returns their jobs with the outcomes
+// set. go-redis ignores deadlines on the socket by default, so if that takes too
+// long a timer finishes the jobs, and send returns none.
+func (b *backend) send(ctx context.Context, client redis.Cmdable, n *node, commands []*command, finish func([]*remote.Job)) []*remote.Job {
+	jobs := slices.Clip(commands[0].jobs)
+	for _, c := range commands[1:] {
+		jobs = append(jobs, c.jobs...)
 	}
-	return b.receipts.Next()
-}
-
-// send runs jobs on one node. go-redis ignores deadlines on the socket by default,
-// so a timer finishes them if it takes too long.
-func (b *backend) send(ctx context.Context, node string, jobs []*remote.Job, finish func([]*remote.Job)) {
-	commands := b.commands(node, jobs)
 	watchdog := time.AfterFunc(giveUpAfter, func() {
 		for _, c := range commands {
 			c.fail(errSilent)
 		}
+		b.suspectTopology()
 		finish(jobs)
 	})
-	replies := evalEach(ctx, b.client, countScript, len(commands), func(i int) ([]string, []any) {
+	replies := evalEach(ctx, client, commands[0].script(), len(commands), func(i int) ([]string, []any) {
+		if commands[i].sends.Load() > 0 {
+			commands[i].sends.Add(-1) // the copy that met NOSCRIPT has done nothing
+		}
 		return commands[i].keys, commands[i].args
 	})
 	if !watchdog.Stop() {
-		return
+		return nil
 	}
 	for i, c := range commands {
-		reply, err := replies[i].Text()
-		if err != nil {
-			c.fail(err)
-			continue
-		}
-		if safe := c.readReply(reply); safe && !c.inquires {
-			b.policyChecked.Store(node, time.Now())
-		}
-		if b.cluster == nil && !c.inquires {
-			b.receipts.Reuse(c.receipt)
+		if reply, err := replies[i].Text(); err != nil {
+			b.noteFailure(n, c, err)
+		} else if found := c.readReply(reply); !c.looksUp {
+			b.noteSetup(n, found)
 		}
 	}
-	finish(jobs)
+	return jobs
 }
 
-// evalEach runs script n times in one round trip, or in two on a server that has
-// yet to be sent its source.
-func evalEach(ctx context.Context, client redis.Cmdable, script *redis.Script, n int, input func(i int) (keys []string, args []any)) []*redis.Cmd {
-	if n == 1 {
-		keys, args := input(0)
-		return []*redis.Cmd{script.Run(ctx, client, keys, args...)}
+// noteFailure leaves the jobs of c untouched if they can still be sent apart.
+func (b *backend) noteFailure(n *node, c *command, err error) {
+	b.suspectTopology()
+	onlyCopy := c.sends.Load() <= 1
+	switch {
+	case c.grouping == together && onlyCopy && (redis.HasErrorPrefix(err, "CROSSSLOT") || isRedirect(err)):
+		n.setGrouping(apart)
+	case c.grouping == acrossSlots && onlyCopy && isRedirect(err):
+	default:
+		c.fail(b.explain(err))
 	}
-	replies := make([]*redis.Cmd, n)
-	pipe := client.Pipeline()
-	for i := range replies {
-		keys, args := input(i)
-		replies[i] = script.EvalSha(ctx, pipe, keys, args...)
-	}
-	_, _ = pipe.Exec(ctx) // each reply has its own error
-	for i, reply := range replies {
-		if redis.HasErrorPrefix(reply.Err(), "NOSCRIPT") {
-			keys, args := input(i)
-			replies[i] = script.Eval(ctx, pipe, keys, args...)
-		}
-	}
-	_, _ = pipe.Exec(ctx)
-	return replies
 }
 
-func (b *backend) needsPolicyCheck(node string) bool {
-	checked, ok := b.policyChecked.Load(node)
-	return !b.allowEviction && (!ok || time.Since(checked.(time.Time)) > time.Second)
+func (b *backend) noteSetup(n *node, found findings) {
+	if found&goodSetup != 0 {
+		n.passedCheck()
+	}
+	if found&clusterNode != 0 && b.cluster != nil {
+		n.setGrouping(acrossSlots)
+	}
 }
 
-// skips is the script's first argument, which says what jobs to leave out.
-// go-redis asks for it as it writes to the socket, and again each time it repeats
-// the command. That is the last moment at which a job can be withdrawn, and the
-// only way to know whether it was ever sent.
-type skips struct {
-	jobs     []*remote.Job
-	inquires bool // after another command, and applies nothing itself
-	sends    atomic.Int32
-}
-
-func (s *skips) MarshalBinary() ([]byte, error) {
-	repeated := s.sends.Add(1) > 1
-	b := appendBool(make([]byte, 0, 1+len(s.jobs)), repeated || s.inquires) // an earlier copy may be on its way
-	for _, job := range s.jobs {
-		b = appendBool(b, job.Withdrawn())
-	}
-	return b, nil
-}
-
-// String is for hooks that log commands.
-func (*skips) String() string { return "skips" }
-
-// fail records an attempt that brought no answers. An error from the server does
-// not prove that the script never ran: it may be a proxy's, or come from the
-// handshake of a connection that go-redis opened after losing the reply. Only a
-// refusal to write, in answer to the only copy, does.
-func (c *command) fail(err error) {
-	if redis.HasErrorPrefix(err, "WRONGTYPE") {
-		c.reject(c.keys[0] + ": " + err.Error()) // there can be no receipt
-		return
-	}
-	for _, job := range c.jobs {
-		job.Withdraw()
-	}
-	sends := c.sends.Load()
-	refused := redis.IsOOMError(err) || redis.HasErrorPrefix(err, "MISCONF")
-	for _, job := range c.jobs {
-		job.Err = err
-		if sends > 1 || sends == 1 && !refused {
-			job.Outcome = remote.InDoubt
-		}
+// suspectTopology has a cluster's client ask who owns the slots, in the
+// background. By itself it may go on trying a dead primary for a minute.
+func (b *backend) suspectTopology() {
+	if b.cluster != nil {
+		b.cluster.ReloadState(context.Background())
 	}
 }

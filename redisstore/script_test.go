@@ -1,7 +1,6 @@
 package redisstore_test
 
 import (
-	"math/rand/v2"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -10,59 +9,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/ledger"
 )
 
 type clock struct{ micros atomic.Int64 }
 
 func (c *clock) Now() time.Time { return time.UnixMicro(c.micros.Load()) }
-
-// The Go rule has no chunks, so it is the reference for the script's.
-func TestLongLogsMatchTheGoRule(t *testing.T) {
-	client, store := start(t)
-	reference, random, now := planlimit.NewMemoryStore(), rand.New(rand.NewPCG(1, 2)), new(clock)
-	now.micros.Store(time.Date(2028, 1, 10, 0, 0, 0, 0, time.UTC).UnixMicro())
-	send := func(store planlimit.Store, c ledger.Charge) ledger.Count {
-		r := &ledger.Request{Account: "acme", Now: now.Now().Unix(), Clock: now, Charges: []ledger.Charge{c}, Counts: make([]ledger.Count, 1)}
-		if c.Amount < 0 {
-			require.NoError(t, store.Adjust(t.Context(), r))
-		} else {
-			_, err := store.Charge(t.Context(), r)
-			require.NoError(t, err)
-		}
-		r.Counts[0].Expiry = 0
-		return r.Counts[0]
-	}
-	chunks := func() int { return len(fieldsOf(t, client, "planlimit::{acme}", "#")) }
-
-	mostChunks := 0
-	for step := range 5000 {
-		c := ledger.Charge{Kind: ledger.Window, Name: "hour", Amount: 1, Max: 900, Window: time.Hour}
-		switch n := random.IntN(1000); {
-		case n < 2:
-			now.micros.Add(-5 * time.Minute.Microseconds())
-		case n < 4:
-			now.micros.Add(20 * time.Minute.Microseconds())
-		case n < 10:
-			c.Amount = -random.Int64N(60)
-		case n < 40:
-			c.Amount, c.Max = 1+random.Int64N(400), 400 // the wait lies deep in the log
-		default:
-			now.micros.Add(random.Int64N(8 * time.Second.Microseconds()))
-		}
-		require.Equal(t, send(reference, c), send(store, c), "step %d: %+v", step, c)
-		if step%100 == 0 {
-			mostChunks = max(mostChunks, chunks())
-		}
-	}
-	assert.Greater(t, mostChunks, 20)
-	assert.Less(t, mostChunks, 140, "a log has at most about 1,100 entries, of two words at most")
-
-	now.micros.Add(time.Hour.Microseconds())
-	send(store, ledger.Charge{Kind: ledger.Window, Name: "hour", Amount: 1, Max: 1, Window: time.Hour})
-	assert.Zero(t, chunks(), "spent chunks are deleted")
-}
 
 // A request can write more fields than Lua can unpack at once.
 func TestThousandsOfWritesToOneAccount(t *testing.T) {

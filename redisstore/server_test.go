@@ -120,6 +120,24 @@ func TestFullServer(t *testing.T) {
 	assert.Equal(t, 2, s.Used("acme"))
 }
 
+func TestDamagedHoldOrGrantChangesNothing(t *testing.T) {
+	client, store := start(t)
+	for _, field := range []string{"hmonth", "g=promo"} {
+		for _, value := range []string{"", "junk", doubles(1, 2, 3)} {
+			key := "planlimit::{" + field[:1] + "}"
+			require.NoError(t, client.HSet(t.Context(), key, field, value).Err())
+			now := time.Now().Unix()
+			_, err := store.Charge(t.Context(), request(field[:1],
+				ledger.Charge{Name: "month", Amount: 1, Max: 5, Start: now, End: now + 1000},
+				ledger.Charge{Kind: ledger.Hold, Name: "month", Amount: 1, Window: time.Minute},
+				ledger.Charge{Kind: ledger.Grant, Name: "month", Label: "promo", Max: 5}))
+			assert.ErrorIs(t, err, ledger.ErrRejected)
+			assert.ErrorContains(t, err, "malformed "+field)
+			assert.Equal(t, map[string]string{field: value}, client.HGetAll(t.Context(), key).Val())
+		}
+	}
+}
+
 func TestDamagedAccountFailsAlone(t *testing.T) {
 	client, store := start(t)
 	for name, damage := range map[string]struct {
@@ -127,7 +145,7 @@ func TestDamagedAccountFailsAlone(t *testing.T) {
 		message  string
 		unlisted bool
 	}{
-		"unknown version":     {[]string{"HSET", "v", "2"}, "format 2", true},
+		"unknown version":     {[]string{"HSET", "v", "3"}, "format 3", true},
 		"short quota":         {[]string{"HSET", "q", "junk"}, "malformed qmonth", true},
 		"short log":           {[]string{"HSET", "rhour", "junk"}, "malformed rhour", false},
 		"log of endless size": {[]string{"HSET", "rhour", doubles(4e9, 0) + "\x00\x00\x00\x00\xff\xff\xff\xff\x00\x00"}, "malformed rhour", false},

@@ -54,23 +54,58 @@ func RedisClient(t T, addr string) *redis.Client {
 // RedisCluster starts three primaries that share the slots.
 func RedisCluster(t T) []*Server {
 	t.Helper()
-	const primaries, slots = 3, 16384
+	return RedisClusterOf(t, 3)
+}
+
+// RedisClusterOf starts a number of primaries that share the slots.
+func RedisClusterOf(t T, primaries int) []*Server {
+	t.Helper()
+	const slots = 16384
 	ctx := context.Background()
-	servers, clients := make([]*Server, primaries), make([]*redis.Client, primaries)
-	for i := range servers {
-		bus := portOf(FreeAddr(t))
-		servers[i] = Redis(t, "cluster-enabled yes", "cluster-port "+bus)
-		clients[i] = RedisClient(t, servers[i].Addr)
-		must(t, clients[i].Do(ctx, "CLUSTER", "SET-CONFIG-EPOCH", i+1).Err())
-		must(t, clients[i].ClusterAddSlotsRange(ctx, i*slots/primaries, (i+1)*slots/primaries-1).Err())
-		for _, earlier := range clients[:i] {
-			must(t, earlier.Do(ctx, "CLUSTER", "MEET", "127.0.0.1", portOf(servers[i].Addr), bus).Err())
-		}
+	var servers []*Server
+	for i := range primaries {
+		server := joinCluster(t, servers, i+1)
+		must(t, RedisClient(t, server.Addr).ClusterAddSlotsRange(ctx, i*slots/primaries, (i+1)*slots/primaries-1).Err())
+		servers = append(servers, server)
 	}
-	for _, client := range clients {
-		Await(t, "the cluster", func() error { return reports(client.ClusterInfo(ctx), "cluster_state:ok") })
-	}
+	awaitCluster(t, servers...)
 	return servers
+}
+
+// RedisClusterReplica adds a replica of cluster[primary], and waits until it follows.
+func RedisClusterReplica(t T, cluster []*Server, primary int) *Server {
+	t.Helper()
+	ctx := context.Background()
+	server := joinCluster(t, cluster, len(cluster)+1)
+	awaitCluster(t, server)
+	client, id := RedisClient(t, server.Addr), RedisClient(t, cluster[primary].Addr).ClusterMyID(ctx).Val()
+	must(t, client.ClusterReplicate(ctx, id).Err())
+	Await(t, "the replica", func() error { return reports(client.Info(ctx, "replication"), "master_link_status:up") })
+	for _, other := range cluster {
+		client := RedisClient(t, other.Addr)
+		Await(t, "news of the replica", func() error { return reports(client.ClusterNodes(ctx), "slave "+id) })
+	}
+	return server
+}
+
+// joinCluster starts a node without slots, and has the others meet it.
+func joinCluster(t T, others []*Server, epoch int) *Server {
+	t.Helper()
+	ctx, bus := context.Background(), portOf(FreeAddr(t))
+	server := Redis(t, "cluster-enabled yes", "cluster-port "+bus, "cluster-announce-ip 127.0.0.1", "repl-diskless-sync-delay 0")
+	must(t, RedisClient(t, server.Addr).Do(ctx, "CLUSTER", "SET-CONFIG-EPOCH", epoch).Err())
+	for _, other := range others {
+		must(t, RedisClient(t, other.Addr).Do(ctx, "CLUSTER", "MEET", "127.0.0.1", portOf(server.Addr), bus).Err())
+	}
+	return server
+}
+
+func awaitCluster(t T, servers ...*Server) {
+	t.Helper()
+	for _, server := range servers {
+		client := RedisClient(t, server.Addr)
+		Await(t, "the cluster", func() error { return reports(client.ClusterInfo(context.Background()), "cluster_state:ok") })
+	}
 }
 
 // SentinelName is the name under which [RedisSentinel] watches its primary.
