@@ -233,6 +233,11 @@ func TestClusterThroughOtherClients(t *testing.T) {
 		client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{replica.Options().Addr}, ReadOnly: true})
 		t.Cleanup(func() { _ = client.Close() })
 		s, key := c.On(open(t, client)), keyOf(c.Service, accounts[0])
+		remotetest.Await(t, "the client to read from the replica", func() bool {
+			client.ReloadState(t.Context())
+			node, err := client.SlaveForKey(t.Context(), key)
+			return err == nil && node.Options().Addr == replica.Options().Addr
+		})
 		stale := client.HGet(t.Context(), key, "q").Val()
 
 		require.NoError(t, c.nodes[0].ACLSetUser(t.Context(), "default", "-psync", "-sync").Err())

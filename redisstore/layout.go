@@ -137,7 +137,7 @@ func appendPeriods(periods []ledger.Period, account, field, row string) (_ []led
 		if r == noRecord {
 			continue
 		}
-		if i >= len(names) || !remote.Possible(r) || r.Granted < 0 || r.Granted > r.Used-r.Overage || r.Max < ledger.UnknownMax {
+		if i >= len(names) || !remote.Possible(r) {
 			return nil, false
 		}
 		id.Name = names[i]
