@@ -80,12 +80,8 @@ func counting(t *testing.T) (*Store, *memory.Store, *int) {
 	})), server, asked
 }
 
-type fakeClock struct{}
-
-func (fakeClock) Now() time.Time { return time.Now() }
-
 func charging(charges ...ledger.Charge) *ledger.Request {
-	return &ledger.Request{Account: "acme", Clock: fakeClock{}, Charges: charges, Counts: make([]ledger.Count, len(charges))}
+	return &ledger.Request{Account: "acme", Charges: charges, Counts: make([]ledger.Count, len(charges))}
 }
 
 func TestFloodOfVaryingCostsAndKeysStaysLocal(t *testing.T) {
