@@ -44,8 +44,18 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 			changes = append(changes, c)
 		}
 	}
+	reload := len(changes) > 1 && b.losses.mostlyStale()
+	if reload {
+		changes, now = b.reload(ctx, changes, finish), b.clock.now()
+		for _, c := range changes {
+			c.Steps = c.rule(b.cache.value, now)
+		}
+	}
 	if len(changes) > 0 {
 		b.run(ctx, &Batch{Changes: changes, From: now}, finish)
+		if !reload {
+			b.losses.noteGuesses(changes)
+		}
 	}
 	for receipt, jobs := range inDoubt {
 		b.resolve(ctx, receipt, jobs)
@@ -59,6 +69,30 @@ func (b *backend) decide(job *remote.Job, now time.Time) *Change {
 	}}
 	c.Steps = c.rule(b.cache.value, now)
 	return c
+}
+
+// reload brings the cache up to date for changes, and returns those that are to go
+// on. Among many replicas most guesses are wrong, and to find that out by a read costs
+// the database a third of what a write that loses does.
+func (b *backend) reload(ctx context.Context, changes []*Change, finish func([]*remote.Job)) []*Change {
+	for _, c := range changes {
+		for i := range c.Steps {
+			c.Steps[i].Write = false
+		}
+	}
+	if err := b.swap(ctx, &Batch{Changes: changes, From: b.clock.now()}); err != nil {
+		jobs := make([]*remote.Job, len(changes))
+		for i, c := range changes {
+			jobs[i], c.job.Err = c.job, err
+		}
+		finish(jobs)
+		return nil
+	}
+	b.losses.noteGuesses(changes)
+	for _, c := range changes {
+		b.cache.learn(c)
+	}
+	return changes
 }
 
 func (b *backend) reserveAlone() bool {

@@ -88,7 +88,7 @@ func postgresSchema(name string, serverVersion int) *schema {
 		obeyRowSecurity = `WITH (security_invoker)`
 	}
 	return &schema{
-		begin: `BEGIN ISOLATION LEVEL READ COMMITTED; ` + postgresDurable + `, pg_advisory_xact_lock(hashtext('planlimit_schema'));
+		begin: `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT ` + postgresDurable + `, pg_advisory_xact_lock(hashtext('planlimit_schema'));
 			SET LOCAL search_path = ` + name + `; SET LOCAL lock_timeout = '5s'`,
 		exists: `SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'planlimit_schema' AND relnamespace = ` + quote(name) + `::regnamespace)`,
 		table:  name + `.planlimit_schema`,
@@ -121,7 +121,7 @@ func postgresSchema(name string, serverVersion int) *schema {
 
 // postgresDurable makes the transaction's commit wait for the disk. It keeps any
 // setting that does so already.
-const postgresDurable = `SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`
+const postgresDurable = `CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`
 
 var quoting = strings.NewReplacer(`'`, `''`, `\`, `\\`)
 

@@ -10,19 +10,17 @@ import (
 )
 
 const (
-	// The last setting frees the account of a replica that freezes.
-	postgresBegin = `BEGIN ISOLATION LEVEL READ COMMITTED; ` + postgresDurable + `;
-		SET LOCAL lock_timeout = '1s'; SET LOCAL idle_in_transaction_session_timeout = '1s'`
-
 	postgresNumberedKeys = ` FROM unnest(` + postgresKeys + `) WITH ORDINALITY AS k(l, a, p, n)`
 	postgresThenClock    = ` UNION ALL SELECT 0, ` + postgresClock + `::text`
 
 	postgresLoad = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + `)` + postgresNumberedKeys + postgresThenClock
 
 	// Those who wait for a row are woken all together, in no order. An advisory lock
-	// makes them take turns.
+	// makes them take turns. The last setting frees the account of a replica that freezes.
 	postgresLock = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + ` FOR UPDATE)` + postgresNumberedKeys + `
-		WHERE n > 1 OR pg_advisory_xact_lock({class}, hashtext(l || a))::text = ''` + postgresThenClock
+		WHERE n > 1 OR concat(` + postgresDurable + `,
+			set_config('lock_timeout', '1s', true), set_config('idle_in_transaction_session_timeout', '1s', true),
+			pg_advisory_xact_lock({class}, hashtext(l || a))) <> ''` + postgresThenClock
 )
 
 var errNoRow = errors.New("the account has no row to lock")
@@ -39,7 +37,7 @@ func (pg *postgres) queue(ctx context.Context, c *conn, b *recordstore.Batch) (q
 	b.Certain = false
 	tx := &postgresTx{pg: pg, ctx: ctx, conn: c, batch: b}
 	var sent bool
-	err = c.transact(ctx, postgresBegin, func() error {
+	err = c.transact(ctx, `BEGIN ISOLATION LEVEL READ COMMITTED`, func() error {
 		if err := b.Apply(tx); err != nil {
 			return err
 		}
@@ -63,18 +61,11 @@ type postgresTx struct {
 // Load implements [recordstore.Tx]. The first call locks the account's own row. Later
 // ones are statements of their own, and so see all that was committed in the wait.
 func (tx *postgresTx) Load(keys []recordstore.Key) ([]string, error) {
-	query, cs := tx.pg.lock, make(columns, 3)
+	query := tx.pg.lock
 	if tx.locked {
 		query = tx.pg.load
 	}
-	for _, k := range keys {
-		cs.add(k.Limiter, k.Account, k.Part)
-	}
-	rows, err := tx.pg.often(tx.ctx, tx.conn, query, cs.args()...)
-	if err != nil {
-		return nil, err
-	}
-	found, err := scanNumbered(rows, len(keys), tx.batch)
+	found, err := tx.pg.read(tx.ctx, tx.conn, query, keys, tx.batch)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,7 +22,7 @@ import (
 // It returns the server's time as row zero, and the rows of the changes that lost.
 const postgresSwap = `
 	WITH clock AS MATERIALIZED (
-		SELECT ` + postgresClock + ` AS now, set_config('lock_timeout', '20ms', true), (` + postgresDurable + `)),
+		SELECT ` + postgresClock + ` AS now, set_config('lock_timeout', '20ms', true), ` + postgresDurable + `),
 	steps AS MATERIALIZED (
 		SELECT n, c::int, l, a, p, old, new, e::bigint, tid, coalesce(stored, '') AS stored
 		FROM unnest(` + postgresKeys + `, ` + column4 + `, ` + column5 + `, ` + column6 + `, ` + column7 + `)
@@ -84,6 +85,9 @@ func (cs columns) args(more ...any) []any {
 func (pg *postgres) Swap(ctx context.Context, b *recordstore.Batch) error {
 	b.Certain = true // until a write is sent
 	return pg.try(ctx, func(c *conn) error {
+		if !slices.ContainsFunc(b.Changes, (*recordstore.Change).Writes) {
+			return pg.check(ctx, c, b)
+		}
 		if b.Contended {
 			if queued, err := pg.queue(ctx, c, b); queued {
 				return err
@@ -97,6 +101,42 @@ func (pg *postgres) Swap(ctx context.Context, b *recordstore.Batch) error {
 
 // rolledBack reports whether err is one after which the server cannot have committed.
 func rolledBack(err error) bool { return hasState(err, "2", "3", "42", "53", "55") }
+
+// check carries out a batch that writes nothing.
+func (pg *postgres) check(ctx context.Context, c *conn, b *recordstore.Batch) error {
+	var keys []recordstore.Key
+	for _, change := range b.Changes {
+		for i := range change.Steps {
+			keys = append(keys, change.Steps[i].Key)
+		}
+	}
+	found, err := pg.read(ctx, c, pg.load, keys, b)
+	if err != nil {
+		return err
+	}
+	for _, change := range b.Changes {
+		change.Applied = !b.Now.Before(b.From.Truncate(time.Microsecond)) && !b.Now.After(b.Until)
+		for i := range change.Steps {
+			s := &change.Steps[i]
+			change.Applied, s.Old = change.Applied && s.Old == found[i].String, found[i].String
+		}
+		found = found[len(change.Steps):]
+	}
+	return nil
+}
+
+// read runs a query for the states of keys.
+func (pg *postgres) read(ctx context.Context, c *conn, query string, keys []recordstore.Key, b *recordstore.Batch) ([]sql.NullString, error) {
+	cs := make(columns, 3)
+	for _, k := range keys {
+		cs.add(k.Limiter, k.Account, k.Part)
+	}
+	rows, err := pg.often(ctx, c, query, cs.args()...)
+	if err != nil {
+		return nil, err
+	}
+	return scanNumbered(rows, len(keys), b)
+}
 
 func (pg *postgres) swapAtOnce(ctx context.Context, c *conn, b *recordstore.Batch) error {
 	steps, cs := 0, make(columns, 7)
