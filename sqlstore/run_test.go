@@ -1,10 +1,12 @@
 package sqlstore_test
 
 import (
+	"context"
 	"database/sql"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/internal/remotetest"
 	"github.com/planlimit/planlimit/ledger"
+	"github.com/planlimit/planlimit/sqlstore"
 )
 
 func roomyService(t *testing.T, store planlimit.Store) *remotetest.Service {
@@ -104,7 +107,75 @@ func hold(t *testing.T, db *sql.DB, statement string) *sql.Tx {
 	return tx
 }
 
+// busyAccountIsExact has every replica want one account at once. Its name and its
+// labels need quoting.
+func busyAccountIsExact(t *testing.T, d database) {
+	const account, quota = `o'hara\'); --`, 400
+	var replicas []*sqlstore.Store
+	for range 4 {
+		replicas = append(replicas, d.open(t))
+	}
+	var admitted atomic.Int64
+	now := time.Now().Unix()
+	load := remotetest.StartLoad(t, 16, func(i int) int {
+		month := ledger.Charge{Name: "month", Amount: 1, Max: quota, Start: now, End: now + 3600, Keep: 60}
+		labelled := month
+		labelled.Name, labelled.Label = "project-month", account+strconv.Itoa(rand.N(5))
+		r := &ledger.Request{Account: account, Now: now, Charges: []ledger.Charge{month, labelled}, Counts: make([]ledger.Count, 2)}
+		if ok, err := replicas[i%4].Charge(t.Context(), r); !assert.NoError(t, err) || !ok {
+			return http.StatusForbidden
+		}
+		admitted.Add(1)
+		return http.StatusOK
+	})
+	load.Await(http.StatusForbidden, 50)
+	load.Stop()
+	assert.EqualValues(t, quota, admitted.Load())
+	assert.Equal(t, []int{quota, quota}, column[int](t, d.connect(t), `SELECT sum(used) FROM planlimit_usage GROUP BY limit_name`))
+}
+
+func fullPoolIsNamed(t *testing.T, d database) {
+	db := d.connect(t)
+	db.SetMaxOpenConns(1)
+	store := d.openOn(t, db)
+	s := roomyService(t, store)
+	application := hold(t, db, `SELECT 1`)
+
+	_, err := s.Hasty().Decide(t.Context(), remotetest.Caller("acme"))
+	assert.ErrorContains(t, err, "all 1 connections of the pool in use")
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	_, err = d.newStore(ctx, db)
+	assert.ErrorContains(t, err, "all 1 connections of the pool in use")
+
+	time.Sleep(200 * time.Millisecond) // longer than a decision may be late
+	require.NoError(t, application.Rollback())
+	require.NoError(t, store.Close())
+	assert.Empty(t, column[string](t, db, `SELECT account FROM planlimit_usage`), "what timed out unsent is never applied")
+}
+
+func missingTableIsRejected(t *testing.T, d database) {
+	s := roomyService(t, d.open(t))
+	exec(t, d.connect(t), `DROP VIEW planlimit_usage; DROP TABLE planlimit_state`)
+	_, err := s.Decide(t.Context(), remotetest.Caller("acme"))
+	assert.ErrorIs(t, err, ledger.ErrRejected)
+	assert.ErrorContains(t, err, "planlimit_state")
+}
+
 var onSQLite = []test{
+	{"commits are synced whatever the driver's default", func(t *testing.T, d database) {
+		db := (d + "?_pragma=synchronous(NORMAL)").connect(t)
+		db.SetMaxOpenConns(1)
+		s := roomyService(t, d.openOn(t, db))
+		exec(t, db, `CREATE TABLE seen (synchronous)`)
+		for _, event := range []string{"INSERT", "UPDATE"} {
+			exec(t, db, `CREATE TRIGGER on_`+event+` AFTER `+event+` ON planlimit_state BEGIN INSERT INTO seen SELECT * FROM pragma_synchronous; END`)
+		}
+		require.Equal(t, remotetest.Statuses{http.StatusOK: 2}, s.Statuses("acme", 2))
+		const normal, full = 1, 2
+		assert.Equal(t, []int{full, full}, column[int](t, db, `SELECT * FROM seen`))
+		assert.Equal(t, []int{normal}, column[int](t, db, `PRAGMA synchronous`), "the application's setting is restored")
+	}},
 	{"a foreign writer gives 503s that cost nothing", func(t *testing.T, d database) {
 		store := d.open(t)
 		s := roomyService(t, store)

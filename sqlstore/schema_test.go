@@ -1,6 +1,7 @@
 package sqlstore_test
 
 import (
+	"database/sql"
 	"net/http"
 	"os"
 	"strconv"
@@ -43,13 +44,22 @@ func unknownVersion(t *testing.T, d database) {
 // The files hold the tables and the sample as format 1 wrote them, with their
 // times for pruning put off to 2090. They must never change.
 func readsFormat1(t *testing.T, d database) {
+	db := d.withFixtures(t, "format1_tables_"+d.driver(), "format1_rows")
+	remotetest.CheckSample(t, d.openOn(t, db), 1)
+	assert.Equal(t, []string{"1 2"}, column[string](t, db, `SELECT version || ' ' || format FROM planlimit_schema`))
+	assert.Equal(t, []int{130}, column[int](t, db, `
+		SELECT used FROM planlimit_usage WHERE period_end = '2090-02-01 00:00:00' AND label = '' AND granted = 0 AND included IS NULL`))
+}
+
+// withFixtures runs files from testdata.
+func (d database) withFixtures(t *testing.T, names ...string) *sql.DB {
 	db := d.connect(t)
-	for _, name := range []string{"format1_tables_" + d.driver(), "format1_rows"} {
+	for _, name := range names {
 		script, err := os.ReadFile("testdata/" + name + ".sql")
 		require.NoError(t, err)
 		exec(t, db, string(script))
 	}
-	remotetest.CheckSample(t, d.openOn(t, db), 1)
+	return db
 }
 
 func readsWhatItWrites(t *testing.T, d database) {

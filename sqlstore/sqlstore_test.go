@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -114,6 +115,16 @@ var onEither = []test{
 	{"replicas start together", replicasStartTogether},
 	{"an unknown version is an error", unknownVersion},
 	{"format 1 is read whole", readsFormat1},
+	{"format 2 is read whole", readsFormat2},
+	{"format 2 is what is written", writesFormat2},
+	{"the view has labels, grants and what is included", viewShowsFormat2},
+	{"the view leaves out shadow limiters", viewLeavesOutShadows},
+	{"replicas of formats 1 and 2 count together", oldAndNewCountTogether},
+	{"a replica of format 1 rejects what it would miscount", oldRejectsNewFeatures},
+	{"an erased account leaves its name nowhere", erases},
+	{"a busy account is exact across replicas", busyAccountIsExact},
+	{"a full pool is named as the cause", fullPoolIsNamed},
+	{"a missing table is no outage", missingTableIsRejected},
 	{"what is written is read", readsWhatItWrites},
 	{"the view shows every period", viewShowsPeriods},
 	{"invoices under load refuse nothing", invoicesUnderLoad},
@@ -134,7 +145,7 @@ func TestSQLite(t *testing.T) {
 func TestPostgres(t *testing.T) {
 	t.Parallel()
 	server := testserver.Postgres(t)
-	for _, test := range append(onEither, onPostgres...) {
+	for _, test := range slices.Concat(onEither, onPostgres, onPostgresServer) {
 		t.Run(test.says, func(t *testing.T) { test.check(t, newSchema(t, server)) })
 	}
 }

@@ -34,17 +34,19 @@ func Postgres(t T) *Server {
 		t.Fatalf("initdb: %v\n%s", err, output)
 	}
 	s.command = func() *exec.Cmd { return command("postgres", "-h", "127.0.0.1", "-p", portOf(s.Addr), "-k", "") }
-	s.ready = func() error {
-		db, err := sql.Open("pgx", PostgresURL(s.Addr))
-		if err != nil {
-			return err
-		}
-		defer db.Close()
-		return db.Ping()
-	}
+	s.ready = func() error { return pingPostgres(s.Addr) }
 	t.Cleanup(s.Stop)
 	s.Start()
 	return s
+}
+
+func pingPostgres(addr string) error {
+	db, err := sql.Open("pgx", PostgresURL(addr))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return db.Ping()
 }
 
 // PostgresURL returns the data source name of the server, or its proxy, at addr.

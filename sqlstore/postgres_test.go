@@ -1,0 +1,279 @@
+package sqlstore_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"database/sql"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/planlimit/planlimit"
+	"github.com/planlimit/planlimit/internal/remotetest"
+	"github.com/planlimit/planlimit/internal/testserver"
+	"github.com/planlimit/planlimit/ledger"
+	"github.com/planlimit/planlimit/sqlstore"
+)
+
+func (d database) url(t *testing.T) *url.URL {
+	u, err := url.Parse(string(d))
+	require.NoError(t, err)
+	return u
+}
+
+func (d database) schema(t *testing.T) string { return d.url(t).Query().Get("search_path") }
+
+// proxied returns d a millisecond away.
+func (d database) proxied(t *testing.T) (database, *testserver.Proxy) {
+	u := d.url(t)
+	proxy := testserver.NewProxy(t, u.Host)
+	proxy.SetDelay(time.Millisecond)
+	u.Host = proxy.Addr
+	return database(u.String()), proxy
+}
+
+// as returns d for a new role that has only the given privileges, besides the schema's use.
+func (d database) as(t *testing.T, privileges ...string) database {
+	db, role := d.connect(t), "r"+strings.ToLower(rand.Text())
+	exec(t, db, `CREATE ROLE `+role+` LOGIN; GRANT USAGE ON SCHEMA `+d.schema(t)+` TO `+role)
+	for _, privilege := range privileges {
+		exec(t, db, `GRANT `+privilege+` TO `+role)
+	}
+	u := d.url(t)
+	u.User = url.User(role)
+	return database(u.String())
+}
+
+// These are all that the store needs, once its tables are there.
+const (
+	readSchema = `SELECT ON planlimit_schema`
+	writeState = `SELECT, INSERT, UPDATE, DELETE ON planlimit_state`
+)
+
+// queuedWrite is the proxy's trigger for the write of an account that has queued.
+const queuedWrite = "END;COMMIT"
+
+// loadBusy has replicas fight over the account "busy".
+func loadBusy(t *testing.T, replicas ...*remotetest.Service) *remotetest.Load {
+	return remotetest.StartLoad(t, 4*len(replicas), func(i int) int { return replicas[i%len(replicas)].Status("busy") })
+}
+
+var onPostgresServer = []test{
+	{"a decision is one round trip, or two after another replica's", func(t *testing.T, d database) {
+		near, proxy := d.proxied(t)
+		s := roomyService(t, near.open(t))
+		other := s.On(d.open(t))
+		sent := proxy.Watch("acme")
+		// A stalled machine can make a decision too late, which costs a further trip.
+		fewest := func(before func()) int64 {
+			fewest := int64(100)
+			for range 5 {
+				before()
+				sent.Store(0)
+				require.Equal(t, http.StatusOK, s.Status("acme"))
+				fewest = min(fewest, sent.Load())
+			}
+			return fewest
+		}
+		assert.EqualValues(t, 1, fewest(func() {}))
+		assert.EqualValues(t, 2, fewest(func() { other.Status("acme") }))
+	}},
+	{"a late statement is decided again at the server's time", func(t *testing.T, d database) {
+		store := d.open(t)
+		charge := func(account string) time.Time {
+			r := &ledger.Request{
+				Account: account, Counts: make([]ledger.Count, 1),
+				Charges: []ledger.Charge{{Kind: ledger.Window, Name: "hour", Amount: 1, Max: 9, Window: time.Hour}},
+			}
+			_, err := store.Charge(t.Context(), r)
+			assert.NoError(t, err)
+			return time.Unix(0, r.Counts[0].Expiry).Add(-time.Hour)
+		}
+		charge("first")
+		blocker, counted := hold(t, d.connect(t), `LOCK planlimit_state`), make(chan time.Time)
+		go func() { counted <- charge("acme") }()
+		time.Sleep(1500 * time.Millisecond)
+		released := time.Now()
+		require.NoError(t, blocker.Rollback())
+		assert.Greater(t, (<-counted).Sub(released), -time.Second)
+	}},
+	{"a refusal waits for no lock and takes none", func(t *testing.T, d database) {
+		s := remotetest.NewService(t, d.open(t), planlimit.PerMonth(1))
+		require.Equal(t, http.StatusOK, s.Status("acme"))
+		other := s.On(d.open(t))
+		writer := hold(t, d.connect(t), `SELECT FROM planlimit_state FOR UPDATE`)
+		assert.Equal(t, http.StatusForbidden, other.Status("acme"), "from a replica that has not seen it")
+		require.NoError(t, writer.Rollback())
+		hold(t, d.connect(t), `LOCK planlimit_state IN EXCLUSIVE MODE`)
+		assert.Equal(t, http.StatusForbidden, s.Status("acme"))
+	}},
+	{"a replica that freezes with a lock delays only that account, and briefly", queuedFault(testserver.HoldCommand)},
+	{"a queued write whose reply is lost counts once", queuedFault(testserver.DropReply)},
+	{"a queued write that is lost counts once", queuedFault(testserver.DropCommand)},
+	{"a replica of format 1 that freezes while making a row stops no other account", func(t *testing.T, d database) {
+		s := roomyService(t, d.open(t))
+		frozen := hold(t, d.connect(t), `INSERT INTO planlimit_state VALUES ('`+s.Name+`', 'new', '', '-', 0)`)
+		blocked, neighbours := remotetest.StartLoad(t, 1, func(int) int { return s.Hasty().Status("new") }), loadAccounts(t, s, 8)
+		blocked.Await(http.StatusServiceUnavailable, 3)
+		neighbours.Await(http.StatusOK, 50)
+		saw, served := blocked.Stop(), neighbours.Stop()
+		assert.Equal(t, saw.Only(http.StatusServiceUnavailable), saw)
+		assert.Equal(t, served, remotetest.Statuses{http.StatusOK: s.Used("")})
+		require.NoError(t, frozen.Rollback())
+		assert.Equal(t, http.StatusOK, s.Status("new"))
+	}},
+	{"a stricter default isolation is borne", func(t *testing.T, d database) {
+		d += "&default_transaction_isolation=serializable"
+		replicasDoNotDeadlock(t, d)
+	}},
+	{"the first schema of the search path gets tables of its own", func(t *testing.T, d database) {
+		production := roomyService(t, d.open(t))
+		require.Equal(t, http.StatusOK, production.Status("acme"))
+		name := `"Staging's ` + d.schema(t) + `"`
+		exec(t, d.connect(t), `CREATE SCHEMA `+name)
+		both := database(strings.Replace(string(d), "search_path=", "search_path="+url.PathEscape(name+","), 1))
+		var log bytes.Buffer
+		store, err := both.newStore(t.Context(), both.connect(t), sqlstore.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		require.NoError(t, err)
+		staging := production.On(store)
+		require.Equal(t, remotetest.Statuses{http.StatusOK: 2}, staging.Statuses("acme", 2))
+		require.NoError(t, store.Close())
+		assert.Equal(t, []int{1, 2}, []int{production.Used("acme"), staging.Used("acme")})
+		assert.Contains(t, log.String(), "search_path")
+
+		nowhere := d + "_missing"
+		_, err = nowhere.newStore(t.Context(), nowhere.connect(t))
+		assert.ErrorContains(t, err, "search_path has no schema")
+	}},
+	{"the view obeys row security", func(t *testing.T, d database) {
+		db := d.withFixtures(t, "format1_tables_pgx", "format1_rows")
+		s := roomyService(t, d.open(t))
+		require.Equal(t, http.StatusOK, s.Status("mine"))
+		exec(t, db, `ALTER TABLE planlimit_state ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON planlimit_state USING (account = 'mine')`)
+		reader := d.as(t, `SELECT ON planlimit_usage, planlimit_state`).connect(t)
+		assert.Equal(t, []string{"mine"}, column[string](t, reader, `SELECT account FROM planlimit_usage`))
+	}},
+	{"a role needs two grants, and an error names the one that is missing", func(t *testing.T, d database) {
+		_, err := d.newStore(t.Context(), d.as(t).connect(t))
+		assert.ErrorContains(t, err, "creating the tables: ERROR: permission denied for schema")
+		require.NoError(t, d.open(t).Close())
+		_, err = d.newStore(t.Context(), d.as(t, writeState).connect(t))
+		assert.ErrorContains(t, err, "permission denied for table planlimit_schema")
+
+		_, err = roomyService(t, d.as(t, readSchema, `SELECT ON planlimit_state`).open(t)).Decide(t.Context(), remotetest.Caller("acme"))
+		assert.ErrorIs(t, err, ledger.ErrRejected)
+		assert.ErrorContains(t, err, "permission denied for table planlimit_state")
+
+		replicasDoNotDeadlock(t, d.as(t, readSchema, writeState))
+	}},
+	{"a role that may not replace the view of format 1 still counts", func(t *testing.T, d database) {
+		d.withFixtures(t, "format1_tables_pgx", "format1_rows")
+		var log bytes.Buffer
+		store, err := d.newStore(t.Context(), d.as(t, readSchema, writeState).connect(t), sqlstore.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		require.NoError(t, err)
+		remotetest.CheckSample(t, store, 1)
+		require.NoError(t, store.Close())
+		assert.Contains(t, log.String(), "planlimit_usage is out of date")
+	}},
+}
+
+// queuedFault breaks a write that a replica makes with an account locked. A command
+// that is held leaves the server with an open transaction and a silent client.
+func queuedFault(fault testserver.Fault) func(*testing.T, database) {
+	return func(t *testing.T, d database) {
+		faulty, proxy := d.proxied(t)
+		healthy, _ := d.proxied(t)
+		s := roomyService(t, healthy.open(t))
+		proxy.Once(fault, queuedWrite)
+		busy, others := loadBusy(t, s, s.On(faulty.open(t))), loadAccounts(t, s, 4)
+		remotetest.AwaitFault(t, proxy)
+		others.Await(http.StatusOK, 50)
+		busy.Await(http.StatusOK, 50)
+		if fault == testserver.HoldCommand {
+			proxy.Release()
+		}
+		assert.Equal(t, busy.Stop(), remotetest.Statuses{http.StatusOK: s.Used("busy")})
+		assert.Equal(t, others.Stop(), remotetest.Statuses{http.StatusOK: s.Used("") - s.Used("busy")})
+	}
+}
+
+func wholeServer(server *testserver.Server) database {
+	return database(testserver.PostgresURL(server.Addr))
+}
+
+func TestPgBouncer(t *testing.T) {
+	t.Parallel()
+	pooled := wholeServer(testserver.PgBouncer(t, testserver.Postgres(t)))
+	start := func() []*remotetest.Service {
+		first := roomyService(t, pooled.open(t))
+		return []*remotetest.Service{first, first.On(pooled.open(t)), first.On(pooled.open(t))}
+	}
+	for range 2 { // the second time, the pooler's sessions have what earlier replicas prepared
+		replicas := start()
+		s := replicas[0]
+		busy, others := loadBusy(t, replicas...), loadAccounts(t, s, 8)
+		busy.Await(http.StatusOK, 300)
+		others.Await(http.StatusOK, 100)
+		assert.Equal(t, busy.Stop(), remotetest.Statuses{http.StatusOK: s.Used("busy")})
+		assert.Equal(t, others.Stop(), remotetest.Statuses{http.StatusOK: s.Used("") - s.Used("busy")})
+	}
+}
+
+func TestPostgresTurnsReadOnly(t *testing.T) {
+	t.Parallel()
+	d := wholeServer(testserver.Postgres(t))
+	db := d.connect(t)
+	db.SetMaxIdleConns(16)
+	s := roomyService(t, d.openOn(t, db))
+	var sessions []*sql.Tx
+	for range 16 {
+		sessions = append(sessions, hold(t, db, `SELECT 1`))
+	}
+	// A role's setting outranks the server's, but only in sessions that begin later.
+	admin := d.connect(t)
+	exec(t, admin, `ALTER ROLE postgres SET default_transaction_read_only = off`)
+	exec(t, admin, `ALTER SYSTEM SET default_transaction_read_only = on`)
+	exec(t, admin, `SELECT pg_reload_conf()`)
+	remotetest.Await(t, "the setting", func() bool { return column[string](t, admin, `SHOW transaction_read_only`)[0] == "on" })
+	for _, session := range sessions {
+		require.NoError(t, session.Rollback())
+	}
+	require.Equal(t, []string{"on"}, column[string](t, db, `SHOW transaction_read_only`))
+
+	assert.Equal(t, remotetest.Statuses{http.StatusOK: 5}, s.Statuses("acme", 5))
+	assert.Equal(t, 5, s.Used("acme"))
+
+	standby := d + "&default_transaction_read_only=on"
+	_, err := s.On(standby.open(t)).Decide(t.Context(), remotetest.Caller("acme"))
+	assert.ErrorContains(t, err, "read-only")
+	assert.NotErrorIs(t, err, ledger.ErrRejected, "with no successor yet, it is an outage")
+}
+
+func TestPostgresCommitsAreDurable(t *testing.T) {
+	t.Parallel()
+	server := testserver.Postgres(t)
+	d := wholeServer(server)
+	exec(t, d.connect(t), `ALTER SYSTEM SET synchronous_commit = off`)
+	exec(t, d.connect(t), `ALTER SYSTEM SET wal_writer_delay = '10s'`)
+	crash := func() { server.Stop(); server.Start() }
+	crash()
+	for replicas := 1; replicas <= 3; replicas += 2 { // three queue for the account
+		near, _ := d.proxied(t)
+		services := []*remotetest.Service{roomyService(t, near.open(t))}
+		for len(services) < replicas {
+			services = append(services, services[0].On(near.open(t)))
+		}
+		load := loadBusy(t, services...)
+		load.Await(http.StatusOK, 300)
+		served := load.Stop()
+		crash()
+		assert.Equal(t, served, remotetest.Statuses{http.StatusOK: services[0].On(d.open(t)).Used("busy")}, strconv.Itoa(replicas)+" replicas")
+	}
+}
