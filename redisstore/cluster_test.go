@@ -1,12 +1,14 @@
 package redisstore_test
 
 import (
+	"context"
 	"crypto/rand"
 	"net"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -194,6 +196,62 @@ func TestClusterTakesManyAccountsInOneCommand(t *testing.T) {
 		account := "many" + strconv.Itoa(i)
 		assert.Empty(t, fieldsOf(t, c.nodes[c.owner(account)], keyOf(c.Service, account), "w"), "it was never sent apart")
 	}
+}
+
+// unknownFlag makes a server refuse the script that crosses slots, as one that only
+// imitates Redis Cluster may.
+type unknownFlag struct{ refusals atomic.Int64 }
+
+func (*unknownFlag) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*unknownFlag) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (h *unknownFlag) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if args := cmd.Args(); cmd.Name() == "eval" && strings.Contains(args[1].(string), "allow-cross-slot-keys") {
+			args[1] = "#!lua flags=unknown\n"
+			h.refusals.Add(1)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func TestClusterThatTakesOneSlotAtATime(t *testing.T) {
+	t.Parallel()
+	client, hook := clusterClient(t, testserver.RedisClusterOf(t, 1)), new(unknownFlag)
+	client.OnNewNode(func(node *redis.Client) { node.AddHook(hook) })
+	s := remotetest.NewService(t, open(t, client), planlimit.PerMonth(1e6))
+	assert.Equal(t, remotetest.Statuses{http.StatusOK: 10}, s.Statuses("acme", 10))
+	assert.Equal(t, 10, s.Used(""))
+	assert.EqualValues(t, 1, hook.refusals.Load())
+}
+
+// The reply to a command for many accounts is lost, and its receipt is looked up.
+func TestClusterLostReply(t *testing.T) {
+	t.Parallel()
+	server := testserver.RedisClusterOf(t, 1)[0]
+	proxy := testserver.NewProxy(t, server.Addr)
+	proxy.SetDelay(time.Millisecond)
+	client := redis.NewClusterClient(&redis.ClusterOptions{
+		Addrs: []string{server.Addr},
+		Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, proxy.Addr)
+		},
+	})
+	t.Cleanup(func() { _ = client.Close() })
+	s := remotetest.NewService(t, open(t, client), planlimit.PerMonth(1e6))
+	load := remotetest.StartLoad(t, 12, func(i int) int { return s.Status(strconv.Itoa(i)) })
+	for _, fault := range []testserver.Fault{testserver.DropReply, testserver.DropCommand, testserver.StallReply, testserver.HoldCommand} {
+		load.Await(http.StatusOK, 100)
+		proxy.Once(fault, "qmonth")
+		remotetest.AwaitFault(t, proxy)
+	}
+	load.Await(http.StatusOK, 100)
+	saw := load.Stop()
+	proxy.Release()
+	assert.Equal(t, remotetest.Statuses{http.StatusOK: s.Used("")}, saw)
 }
 
 // wrapped hides what a cluster's client has beyond the usual interface.

@@ -4,8 +4,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/planlimit/planlimit/internal/remote"
 )
 
@@ -15,16 +13,10 @@ import (
 type command struct {
 	skips
 	grouping grouping
+	needs    parts
 	receipt  remote.Receipt
 	keys     []string
 	args     []any
-}
-
-func (c *command) script() *redis.Script {
-	if c.grouping == acrossSlots {
-		return acrossSlotsScript
-	}
-	return countScript
 }
 
 // newCommand returns the command that applies jobs, with its receipt in slot. With
@@ -38,6 +30,9 @@ func (b *backend) newCommand(jobs []*remote.Job, g grouping, slot string, check 
 	for i, job := range jobs {
 		job.Receipt, job.Place, ttl = c.receipt, batch.size, max(ttl, job.ReceiptTTL())
 		batch.add(i, job.Ops)
+	}
+	if c.needs = batch.needs; g == acrossSlots {
+		c.needs |= otherSlots
 	}
 	b.fill(c, &batch, ttl, check)
 	for _, job := range jobs {

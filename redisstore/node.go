@@ -15,7 +15,7 @@ type grouping uint8
 
 const (
 	// apart is one command for each account, with its receipt in the account's
-	// hash. It works everywhere, and costs the server three times as much.
+	// hash. It works everywhere, and costs the server about three times as much.
 	apart grouping = iota
 
 	// together is one command with every account among its keys, for a server
@@ -35,6 +35,7 @@ const checkEvery = time.Second
 type node struct {
 	mu       sync.Mutex
 	grouping grouping
+	refused  bool      // a command for many accounts
 	checked  time.Time // when its set-up was last found good
 	slots    []string  // for receipts, and not in use
 }
@@ -59,10 +60,19 @@ func (n *node) state() (g grouping, needsCheck bool) {
 	return n.grouping, time.Since(n.checked) > checkEvery
 }
 
-func (n *node) setGrouping(g grouping) {
+// keepApart notes that the server has refused a command for many accounts.
+func (n *node) keepApart() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.grouping = g
+	n.grouping, n.refused = apart, true
+}
+
+func (n *node) tryAcrossSlots() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.refused {
+		n.grouping = acrossSlots
+	}
 }
 
 func (n *node) passedCheck() {

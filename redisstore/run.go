@@ -31,10 +31,15 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 
 	// Primaries are asked side by side, so that one that is down holds up no other.
 	var sending sync.WaitGroup
-	for primary, jobs := range b.byPrimary(ctx, jobs, finish) {
-		sending.Go(func() { b.runOn(ctx, primary, jobs, finish) })
+	defer sending.Wait()
+	left := b.byPrimary(ctx, jobs, finish)
+	for primary, jobs := range left {
+		if delete(left, primary); len(left) > 0 {
+			sending.Go(func() { b.runOn(ctx, primary, jobs, finish) })
+		} else {
+			b.runOn(ctx, primary, jobs, finish)
+		}
 	}
-	sending.Wait()
 }
 
 // byPrimary sorts jobs by where they go, and finishes those with nowhere to go.
@@ -137,9 +142,9 @@ func (b *backend) sendAsOne(ctx context.Context, client redis.Cmdable, n *node, 
 // set. go-redis ignores deadlines on the socket by default, so if that takes too
 // long a timer finishes the jobs, and send returns none.
 func (b *backend) send(ctx context.Context, client redis.Cmdable, n *node, commands []*command, finish func([]*remote.Job)) []*remote.Job {
-	jobs := slices.Clip(commands[0].jobs)
+	jobs, needs := slices.Clip(commands[0].jobs), commands[0].needs
 	for _, c := range commands[1:] {
-		jobs = append(jobs, c.jobs...)
+		jobs, needs = append(jobs, c.jobs...), needs|c.needs
 	}
 	watchdog := time.AfterFunc(giveUpAfter, func() {
 		for _, c := range commands {
@@ -148,7 +153,7 @@ func (b *backend) send(ctx context.Context, client redis.Cmdable, n *node, comma
 		b.suspectTopology()
 		finish(jobs)
 	})
-	replies := evalEach(ctx, client, commands[0].script(), len(commands), func(i int) ([]string, []any) {
+	replies := evalEach(ctx, client, countScripts()[needs], len(commands), func(i int) ([]string, []any) {
 		if commands[i].sends.Load() > 0 {
 			commands[i].sends.Add(-1) // the copy that met NOSCRIPT has done nothing
 		}
@@ -170,11 +175,12 @@ func (b *backend) send(ctx context.Context, client redis.Cmdable, n *node, comma
 // noteFailure leaves the jobs of c untouched if they can still be sent apart.
 func (b *backend) noteFailure(n *node, c *command, err error) {
 	b.suspectTopology()
-	onlyCopy := c.sends.Load() <= 1
 	switch {
-	case c.grouping == together && onlyCopy && (redis.HasErrorPrefix(err, "CROSSSLOT") || isRedirect(err)):
-		n.setGrouping(apart)
-	case c.grouping == acrossSlots && onlyCopy && isRedirect(err):
+	case c.sends.Load() > 1 || c.grouping == apart:
+		c.fail(b.explain(err))
+	case c.grouping == acrossSlots && isRedirect(err):
+	case isRedirect(err), redis.HasErrorPrefix(err, "CROSSSLOT"), c.grouping == acrossSlots && cannotRunScript(err):
+		n.keepApart()
 	default:
 		c.fail(b.explain(err))
 	}
@@ -185,7 +191,7 @@ func (b *backend) noteSetup(n *node, found findings) {
 		n.passedCheck()
 	}
 	if found&clusterNode != 0 && b.cluster != nil {
-		n.setGrouping(acrossSlots)
+		n.tryAcrossSlots()
 	}
 }
 

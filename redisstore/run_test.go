@@ -26,7 +26,9 @@ func TestJobsInDoubtLearnTheirFateApart(t *testing.T) {
 		}
 		return job
 	}
-	send := func(c *command) { require.NoError(t, countScript.Run(t.Context(), client, c.keys, c.args...).Err()) }
+	send := func(c *command) {
+		require.NoError(t, countScripts()[c.needs].Run(t.Context(), client, c.keys, c.args...).Err())
+	}
 	lookUp := func(job *remote.Job) {
 		job.Outcome = remote.InDoubt
 		b.Run(t.Context(), []*remote.Job{job}, func([]*remote.Job) {})

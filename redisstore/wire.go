@@ -22,6 +22,7 @@ type batch struct {
 	shapes []shape
 	runs   []byte
 	size   int // in runs
+	needs  parts
 	clocks remote.Clocks
 }
 
@@ -76,7 +77,8 @@ func sameHead(a, b *remote.Op) bool {
 
 // sameShape reports whether changes can make one op of the other.
 func sameShape(a, b *remote.Op) bool {
-	if !sameHead(a, b) || len(a.Charges) != len(b.Charges) {
+	const maxCharges = 1000 // whose changes can be counted in two bytes
+	if !sameHead(a, b) || len(a.Charges) != len(b.Charges) || len(a.Charges) > maxCharges {
 		return false
 	}
 	relabelled := false
@@ -131,6 +133,9 @@ func (b *batch) encode(op *remote.Op) []byte {
 		}
 		grace, clock = int64(remote.SandboxGrace/time.Second), b.clocks.Now(op.Clock).UnixMicro()
 	}
+	if op.Adjust {
+		b.needs |= adjustments
+	}
 	labelled := slices.ContainsFunc(op.Charges, func(c ledger.Charge) bool { return c.Label != "" && c.Kind != ledger.Grant })
 	out := appendBool(make([]byte, 0, 32+128*len(op.Charges)), op.Adjust, op.Copy, labelled)
 	out = le.AppendUint16(appendNumber(out, op.Now, grace, clock), uint16(len(op.Charges)))
@@ -138,14 +143,17 @@ func (b *batch) encode(op *remote.Op) []byte {
 	attachedUpTo := -1
 	for i, slot := range slotsOf(op) {
 		c := &op.Charges[i]
+		if c.Kind == ledger.Hold || c.Kind == ledger.Grant {
+			b.needs |= holdsAndGrants
+		}
 		if i > attachedUpTo {
 			limit, attachedUpTo = c, i+ledger.Attached(op.Charges[i:])
 		}
 		attached := c != limit && (c.Kind == ledger.Hold || limit.Kind == ledger.Quota)
 		name, numbers := fieldName(c), numbersOf(op, c)
 		out = append(le.AppendUint16(out, uint16(len(name))), name...)
-		out = append(le.AppendUint16(out, slot), byte(c.Kind), placeInRow(c))
-		out = appendNumber(appendBool(out, isPerKey(op, c), attached, c.Required), numbers[:]...)
+		out = append(le.AppendUint16(out, slot), byte(c.Kind)+1, placeInRow(c))
+		out = appendNumber(appendBool(out, isPerKey(op, c), attached, c.Required && c.Kind == ledger.Hold), numbers[:]...)
 	}
 	return out
 }

@@ -8,12 +8,15 @@
 -- Each kind of counter has two functions, which take a charge, its request, and
 -- the stored values of the request's fields:
 --
--- charge decides a number of identical calls at once, of which fit have passed
+-- CHARGE decides a number of identical calls at once, of which fit have passed
 -- the charges before it. It checks on the way down to the last charge, writes on
 -- the way back, and returns how many calls are admitted. It passes on how much its
 -- limit has left and its own amount, for a hold that is attached.
 --
--- adjust applies the charge whether or not it fits.
+-- ADJUST applies the charge whether or not it fits.
+
+local QUOTA, WINDOW, HOLD, GRANT = 1, 2, 3, 4
+local CHARGE, ADJUST = { false, false, false, false }, { false, false, false, false }
 
 local min, max, floor, concat = math.min, math.max, math.floor, table.concat
 local MAX_COUNT, MAX_SKEW = 2 ^ 53, 300

@@ -65,7 +65,7 @@ local function run(request, calls, suffix)
     local field = c.stem .. suffix
     c.field, fields[c.slot] = field, field
   end
-  local values = fetch('HMGET', key, unpack(fields))
+  local values = fetch('HMGET', key, unpack(fields, 1, request.slots))
   local version = values[1]
   if version == nil then return nil end
   if version and not is_readable(version) then
@@ -73,7 +73,7 @@ local function run(request, calls, suffix)
   end
 
   written, deleted, needs_format_2 = 0, nil, request.labelled
-  local admitted = request.adjusts and adjust(request, values) or first and first:charge(request, values, calls, calls) or calls
+  local admitted = request.adjusts and adjust(request, values) or first and first:apply(request, values, calls, calls) or calls
   if written > 0 then save_account(version) end
   return admitted
 end

@@ -36,9 +36,9 @@ local function draw(grants, values, amount)
 end
 
 -- On its own, a grant is only read.
-local function charge_grant(c, request, values, calls, fit)
+CHARGE[GRANT] = function(c, request, values, calls, fit)
   report_grant(c, values)
-  return c.following and c.following:charge(request, values, calls, fit) or fit
+  return c.following and c.following:apply(request, values, calls, fit) or fit
 end
 
 local function adjust_grant(c, request, values)
@@ -46,3 +46,4 @@ local function adjust_grant(c, request, values)
   local spent = request.copies and max(before, c.amount) or min(max(before + c.amount, 0), MAX_COUNT)
   if spent ~= before then save_grant(c, values, spent) end
 end
+ADJUST[GRANT] = adjust_grant

@@ -60,14 +60,14 @@ local function add_hold(c, request, values, list, expires, held, first, amount)
 end
 
 -- The report on holds is what was held, and the expiry of an addition.
-local function charge_hold(c, request, values, calls, fit, left, used_by_limit)
+CHARGE[HOLD] = function(c, request, values, calls, fit, left, used_by_limit)
   local list, expires, held, first = read_holds(c, values[c.slot], request.clock)
   local amount, following, report = c.amount, c.following, replied
   local want = amount
   if c.attached then want, left = amount + used_by_limit, left - held else left = c.max - held end
   if want > 0 and want * fit > left then fit = left > 0 and floor(left / want) or 0 end
   replied = report + 2
-  if following then fit = following:charge(request, values, calls, fit) end
+  if following then fit = following:apply(request, values, calls, fit) end
   reply[report + 1] = held
   reply[report + 2] = amount * fit > 0 and add_hold(c, request, values, list, expires, held, first, amount * fit) or 0
   return fit
@@ -93,7 +93,7 @@ local function release(c, values, list, expires, held, first)
   return held - owed
 end
 
-local function adjust_hold(c, request, values)
+ADJUST[HOLD] = function(c, request, values)
   local list, expires, held, first = read_holds(c, values[c.slot], request.clock)
   local amount, report = c.amount, replied
   reply[report + 1] = amount < 0 and held > 0 and release(c, values, list, expires, held, first) or held

@@ -1,7 +1,5 @@
 -- Which period a charge to a quota goes to.
 
-local MAX_CUTS = 8
-
 -- Returns the start of the period that c opens at now, unless the stored one takes it.
 local function next_start(c, row, now)
   local from, to = row[c.at], row[c.at + END]
@@ -35,34 +33,4 @@ local function open_period(c, request, row, from)
   row[at], row[at + END], row[at + KEEP], row[at + USED] = from, c.finish, 0, 0
   row[marks], row[marks + MAX], row[marks + OVERAGE_FROM] = 0, 0, 0
   set_wide(c, row, 0, 0)
-end
-
--- Returns the row and field of the period that an adjustment is for, opening it if
--- need be. Without a field there is no period, and no reason to keep one.
-local function named_period(c, request, open)
-  local at = c.at
-  local from, to = open[at], open[at + END]
-  local exists = from < to
-  if exists and to == c.finish and from <= c.start then return open, c.field end
-  local closed, field = closed_row(c, c.finish)
-  if closed[at] < closed[at + END] then return closed, field end
-
-  -- A period that was cut short has kept its start, and ends where the next begins.
-  local row, cut_field = open, nil
-  for _ = 1, MAX_CUTS do
-    if row[at] == row[at + END] or row[at] <= c.start then break end
-    row, cut_field = closed_row(c, row[at])
-    if row[at] < row[at + END] and row[at] == c.start then return row, cut_field end
-  end
-
-  if exists and to == c.finish then return open, c.field end
-  if c.amount <= 0 then return closed end
-  if not exists or c.finish > from then
-    local start = next_start(c, open, request.copies and c.start or request.now)
-    if start then open_period(c, request, open, start) end
-    return open, c.field
-  end
-  if c.keep == 0 then return closed end
-  open_period(c, request, closed, c.start)
-  return closed, field
 end

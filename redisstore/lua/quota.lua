@@ -28,41 +28,8 @@ local function add_to_period(c, request, values, row, amount, included)
   if expires > row[EXPIRES] then row[EXPIRES] = expires end
 end
 
--- Takes back c's amount, of which returned goes to grants. The rest comes off what
--- the cap has waived, then off overage, then off what is included.
-local function take_from_period(c, row, returned)
-  local marks, granted, waived = c.marks, wide_of(c, row)
-  local used, before = row[c.at + USED], row[marks]
-  local rest = min(max(-c.amount - returned, 0), used - granted)
-  returned = min(returned, granted)
-  used, granted = used - returned - rest, granted - returned
-  if before >= c.max_overage then
-    local forgiven = min(rest, waived)
-    waived, rest = waived - forgiven, rest - forgiven
-  end
-  local overage = min(max(before - rest, min(before, c.floor)), used - granted)
-  if overage < before then row[marks + OVERAGE_FROM] = 0 end
-  row[c.at + USED], row[marks] = used, overage
-  set_wide(c, row, granted, min(waived, used - granted - overage))
-end
-
--- Brings a period up to the figures of a copy.
-local function raise_period(c, request, values, row)
-  add_to_period(c, request, values, row, c.amount - row[c.at + USED], -NEVER) -- none of which is excess
-  local used, overage, granted, waived = row[c.at + USED], row[c.marks], wide_of(c, row)
-  granted = max(granted, min(c.granted, used - overage))
-  overage = max(overage, min(c.overage, used - granted))
-  row[c.marks] = overage
-  set_wide(c, row, granted, min(waived, used - granted - overage))
-end
-
--- The first charge to a row reads and writes it for all.
-local function charge_quota(c, request, values, calls, fit)
-  local row, amount, following = values[c.slot], c.amount, c.following
-  if c.reads then
-    row = read_row(c, row)
-    values[c.slot] = row
-  end
+local function charge_period(c, request, values, calls, fit, row)
+  local amount, following = c.amount, c.following
   local included, overage = report_period(c, row)
   local start, finish = next_start(c, row, request.now), row[c.at + END]
   if start then included, overage, finish = 0, 0, c.finish end
@@ -76,33 +43,38 @@ local function charge_quota(c, request, values, calls, fit)
     for _, grant in ipairs(c.grants) do left = left + max(0, grant.max - report_grant(grant, values)) end
   end
   if amount * fit > left then fit = floor(left / amount) end
-  if following then fit = following:charge(request, values, calls, fit, left, amount) end
+  if following then fit = following:apply(request, values, calls, fit, left, amount) end
 
   if amount * fit > 0 then
     if start then open_period(c, request, row, start) end
     add_to_period(c, request, values, row, amount * fit, included)
   end
-  if fit > 0 and c.writes then put_row(c.field, row) end
   return fit
 end
 
-local function adjust_quota(c, request, values)
-  if c.reads then values[c.slot] = read_row(c, values[c.slot]) end
-  local row, field = named_period(c, request, values[c.slot])
-  local included, returned = report_period(c, row), 0
-  if c.grants then
-    for _, grant in ipairs(c.grants) do
-      adjust_grant(grant, request, values)
-      returned = returned - grant.amount
-    end
+-- The first charge to a row reads and writes it for all.
+--
+-- Nearly always a charge finds its period just as it would leave it, and is
+-- included, so that only what is used changes. That is tried first.
+CHARGE[QUOTA] = function(c, request, values, calls, fit)
+  local row, at, marks = values[c.slot], c.at, c.marks
+  if c.reads then
+    row = read_row(c, row)
+    values[c.slot] = row
   end
-  if not field or c.amount == 0 then return end
-  if c.amount < 0 then
-    take_from_period(c, row, returned)
-  elseif request.copies then
-    raise_period(c, request, values, row)
+  local used, amount, limit, start, finish, keep = row[at + USED], c.amount, c.max, c.start, c.finish, c.keep
+  local after = used + amount * fit
+  if after <= limit and after < MAX_COUNT and row[at] == start and row[at + END] == finish and row[at + KEEP] == keep
+    and row[marks + MAX] == limit * MAX_SCALE and row[marks] + row[marks + OVERAGE_FROM] == 0 and not row[IS_WIDE]
+    and c.anchor <= start and not c.grants and (finish > server_second or not request.real)
+    and row[EXPIRES] >= finish + (keep > MAX_SKEW and keep or MAX_SKEW) + request.shift then
+    local following, report = c.following, replied + 1
+    reply[report], replied = used, report
+    if following then fit = following:apply(request, values, calls, fit, limit - used + c.max_overage, amount) end
+    if fit > 0 then row[at + USED] = used + amount * fit end
   else
-    add_to_period(c, request, values, row, c.amount, included)
+    fit = charge_period(c, request, values, calls, fit, row)
   end
-  put_row(field, row)
+  if fit > 0 and c.writes then put_row(c.field, row) end
+  return fit
 end

@@ -1,65 +1,55 @@
 -- Requests, as wire.go writes them. Those of a batch mostly have the same shape, so
 -- each shape is read once, and later requests bring only their changes.
 
-local QUOTA, WINDOW, HOLD = 0, 1, 2
-local NUMBERS = { 'amount', 'max', 'max_overage', 'window', 'expiry', 'start', 'finish', 'keep', 'floor', 'anchor', 'overage', 'granted' }
-
--- Returns a charge, and where the next one starts. slot is where its stored field
--- comes in values, and place is 1 for a day and 2 for a month that share a row.
-local function read_charge(bytes, at)
-  local name, slot, kind, place, per_key, attached, required, amount, limit, max_overage, window, expiry,
-    start, finish, keep, overage_floor, anchor, overage, granted, after = read('<Hc0HBBBBBdddddddddddd', bytes, at)
-  local c
-  if kind == QUOTA then
-    local stem, second = place > 0 and 'q' or name, place == 2
-    c = { charge = charge_quota, adjust = adjust_quota, name = name, stem = stem, field = stem, slot = slot, following = false,
-      amount = amount, max = limit, max_overage = max_overage, start = start, finish = finish, keep = keep,
-      floor = overage_floor, anchor = anchor, overage = overage, granted = granted, grants = false, reads = false, writes = false,
-      at = second and SECOND_PERIOD or FIRST_PERIOD, marks = second and SECOND_MARKS or FIRST_MARKS,
-      wide = second and SECOND_WIDE or FIRST_WIDE }
-  else
-    c = { charge = kind == WINDOW and charge_log or kind == HOLD and charge_hold or charge_grant,
-      adjust = kind == WINDOW and adjust_log or kind == HOLD and adjust_hold or adjust_grant,
-      name = name, stem = name, field = name, slot = slot, following = false, amount = amount, max = limit,
-      window = window, grain = floor(window / 1000), expiry = expiry, attached = attached == 1 and kind == HOLD }
-  end
-  return c, after, kind, per_key == 1, attached == 1, required == 1
-end
-
--- A request has its charges in order; and apart from attached grants, in steps.
+-- Returns a request, which has its charges in order. Each leads to the next, as
+-- following or in an adjustment as later, passing over the grants of a quota.
+--
+-- A charge's slot is where its stored field comes in values. Its place is 1 for a
+-- day and 2 for a month that share a row, of which the first is the row's reader.
 local function read_request(bytes)
   local adjusts, copies, labelled, now, grace, clock, n, at = read('<BBBdddH', bytes)
-  local fields, steps, keyed, quotas, required, readers = { VERSION_FIELD }, {}, {}, {}, {}, {}
+  local fields, keyed, readers, apply = { VERSION_FIELD, false, false, false }, {}, {}, adjusts == 1 and ADJUST or CHARGE
   -- shift turns a second on a replaced clock into one on the server's.
-  local request = { adjusts = adjusts == 1, copies = copies == 1, labelled = labelled == 1, now = now, real = grace == 0,
-    clock = server_micro, shift = 0, fields = fields, steps = steps, keyed = keyed, quotas = quotas, required = required,
-    spends_quota = false }
+  local request = { false, false, false, adjusts = adjusts == 1, copies = copies == 1, labelled = labelled == 1, now = now,
+    real = grace == 0, clock = server_micro, shift = 0, fields = fields, slots = 1, keyed = keyed, size = n, spends_quota = false }
   if grace > 0 then request.clock, request.shift = clock, server_second - now + grace end
 
+  local previous, quota
   for i = 1, n do
-    local c, after, kind, per_key, attached, is_required = read_charge(bytes, at)
-    request[i], fields[c.slot], at = c, c.stem, after
-    if per_key then keyed[#keyed + 1] = c end
-    if is_required then required[#required + 1] = i end
+    local name, slot, kind, place, per_key, attached, required, amount, limit, max_overage, window, expiry,
+      start, finish, keep, overage_floor, anchor, overage, granted, after = read('<Hc0HBBBBBdddddddddddd', bytes, at)
+    local c
     if kind == QUOTA then
-      local reader = readers[c.slot] or c
-      quotas[#quotas + 1], readers[c.slot], reader.reads = c, reader, true
-      if c.amount > 0 and adjusts == 0 then reader.writes, request.spends_quota = true, true end
+      local stem, second = place > 0 and 'q' or name, place == 2
+      c = { apply = apply[kind], name = name, stem = stem, field = stem, slot = slot, following = false, amount = amount, max = limit,
+        max_overage = max_overage, start = start, finish = finish, keep = keep, floor = overage_floor, anchor = anchor,
+        overage = overage, granted = granted, grants = false, reads = not readers[slot], writes = false,
+        at = second and SECOND_PERIOD or FIRST_PERIOD, marks = second and SECOND_MARKS or FIRST_MARKS,
+        wide = second and SECOND_WIDE or FIRST_WIDE }
+      quota, readers[slot] = c, readers[slot] or c
+      if amount > 0 and adjusts == 0 then readers[slot].writes, request.spends_quota = true, true end
+    else
+      c = { apply = apply[kind], name = name, stem = name, field = name, slot = slot, following = false, amount = amount, max = limit,
+        window = window, grain = floor(window / 1000), expiry = expiry, attached = attached == 1, required = required == 1 }
     end
-    if attached and kind > HOLD then
-      local quota = quotas[#quotas]
+    request[i], fields[slot], at = c, c.stem, after
+    if slot > request.slots then request.slots = slot end
+    if per_key == 1 then keyed[#keyed + 1] = c end
+    if kind == GRANT and c.attached then
       quota.grants = quota.grants or {}
       quota.grants[#quota.grants + 1] = c
     else
-      if steps[1] and adjusts == 0 then steps[#steps].following = c end
-      steps[#steps + 1] = c
+      if previous then previous[adjusts == 1 and 'later' or 'following'] = c end
+      previous = c
     end
   end
   return request
 end
 
+local NUMBERS = { 'amount', 'max', 'max_overage', 'window', 'expiry', 'start', 'finish', 'keep', 'floor', 'anchor', 'overage', 'granted' }
+
 -- Makes n changes to a request, and returns where they end. A change is a charge
--- and one of its NUMBERS, or else a new name for a new label.
+-- and one of its numbers, or else a new name for a new label.
 local function change_request(request, n, bytes, at)
   for _ = 1, n do
     local i, which, number, after = read('<HBd', bytes, at)
@@ -72,22 +62,4 @@ local function change_request(request, n, bytes, at)
     end
   end
   return at
-end
-
--- Applies an adjustment, and returns 1 or why not.
-local function adjust(request, values)
-  local quotas, required, steps = request.quotas, request.required, request.steps
-  for i = 1, request.real and #quotas or 0 do
-    if quotas[i].amount > 0 and quotas[i].start > server_second + MAX_SKEW then return SKEWED end
-  end
-  for i = 1, #required do
-    local c = request[required[i]]
-    local _, _, held = read_holds(c, values[c.slot], request.clock)
-    if held < -c.amount then
-      reply[replied + 1], replied = required[i], replied + 1
-      return NOT_HELD
-    end
-  end
-  for i = 1, #steps do steps[i]:adjust(request, values) end
-  return 1
 end

@@ -7,13 +7,11 @@ local MAX, OVERAGE_FROM = 1, 2 -- after marks, which has the overage
 local WAIVED = 1 -- after wide, which has what is granted
 
 local FIRST_PERIOD, SECOND_PERIOD, FIRST_MARKS, SECOND_MARKS, FIRST_WIDE, SECOND_WIDE = 2, 6, 10, 13, 16, 18
-local IS_WIDE = SECOND_WIDE -- and not the first, since read gives one number too many
+local IS_WIDE = 17 -- a number that only a wide row has; not its first, since read gives one number too many
 
 local function read_row(c, value)
-  if not value or #value == SHORT_ROW_SIZE then
-    value = value or ''
-    value = value .. string.rep('\0', ROW_SIZE - #value)
-  end
+  if not value then return { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 } end
+  if #value == SHORT_ROW_SIZE then value = value .. string.rep('\0', ROW_SIZE - SHORT_ROW_SIZE) end
   return { read(#value == ROW_SIZE and ROW or #value == WIDE_ROW_SIZE and WIDE_ROW or malformed(c), value) }
 end
 
