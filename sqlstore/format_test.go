@@ -170,7 +170,7 @@ func chargeAsFormat1(d database, db *sql.DB, account string) error {
 			counters = append(counters, strings.Join(fields, " "))
 		}
 	}
-	if _, err := tx.Exec(`UPDATE planlimit_state SET state = $2`+row, account, strings.Join(counters, ";")); err != nil {
+	if _, err := tx.Exec(`UPDATE planlimit_state SET state = $1 WHERE account = $2 AND part = ''`, strings.Join(counters, ";"), account); err != nil {
 		return err
 	}
 	return tx.Commit()

@@ -164,7 +164,7 @@ func missingTableIsRejected(t *testing.T, d database) {
 
 var onSQLite = []test{
 	{"commits are synced whatever the driver's default", func(t *testing.T, d database) {
-		db := (d + "?_pragma=synchronous(NORMAL)").connect(t)
+		db := (d + "?_pragma=synchronous(NORMAL)&_pragma=trusted_schema(1)").connect(t)
 		db.SetMaxOpenConns(1)
 		s := roomyService(t, d.openOn(t, db))
 		exec(t, db, `CREATE TABLE seen (synchronous)`)
