@@ -8,7 +8,7 @@ import (
 )
 
 func TestClock(t *testing.T) {
-	host := func(ms int64) time.Time { return time.UnixMilli(ms) }
+	host := time.UnixMilli
 	var c clock
 	for _, step := range []struct {
 		says                    string

@@ -16,6 +16,7 @@ func (s *Store) Erase(ctx context.Context, limiter, account string) error {
 		return err
 	}
 	defer b.cache.forget(own)
+	defer b.losses.forget(own)
 	for records, err := range b.pages(ctx, Page{From: own}) {
 		if err == nil && len(records) > 0 {
 			err = b.delete(ctx, own, records)

@@ -82,6 +82,12 @@ func (l *losses) win(own Key) {
 	}
 }
 
+func (l *losses) forget(own Key) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.accounts, own)
+}
+
 func (l *losses) set(own Key, s streak) {
 	if l.accounts == nil {
 		l.accounts = map[Key]streak{}

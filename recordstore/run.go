@@ -113,6 +113,7 @@ func (b *backend) swap(ctx context.Context, batch *Batch) error {
 	err := b.db.Swap(ctx, batch)
 	if err == nil && !batch.Now.IsZero() {
 		b.clock.observe(batch.Now, sent, time.Now())
+		b.clock.noteDelay(batch.Now.Sub(batch.From))
 	}
 	return err
 }

@@ -37,8 +37,8 @@ func request(now int64, charges ...ledger.Charge) *ledger.Request {
 	}
 }
 
-func month(start, end, amount int64) ledger.Charge {
-	return ledger.Charge{Name: "month", Amount: amount, Max: 100, MaxOverage: 10, Start: start, End: end, Keep: 1e7}
+func month(amount int64) ledger.Charge {
+	return ledger.Charge{Name: "month", Amount: amount, Max: 100, MaxOverage: 10, Start: february, End: march, Keep: 1e7}
 }
 
 func projectMonth(start, end, amount int64) ledger.Charge {
@@ -55,7 +55,7 @@ func writeFormat2(t *testing.T, store *sqlstore.Store) {
 	remotetest.WriteSample(t, store)
 	for _, r := range []*ledger.Request{
 		request(january, projectMonth(january, february, 7)),
-		request(february, month(february, march, 145), held("month", "", 20), gift, projectMonth(february, march, 3), held("job:", "J1", 1)),
+		request(february, month(145), held("month", "", 20), gift, projectMonth(february, march, 3), held("job:", "J1", 1)),
 	} {
 		require.NoError(t, store.Adjust(t.Context(), r))
 	}
@@ -78,7 +78,7 @@ func readsFormat2(t *testing.T, d database) {
 		{Account: "initech", Label: "gift 1", Used: 30, Grant: true},
 	}, periods)
 
-	r := request(february+1, month(february, march, -6), held("month", "", 0), held("job:", "J1", 0))
+	r := request(february+1, month(-6), held("month", "", 0), held("job:", "J1", 0))
 	require.NoError(t, store.Adjust(t.Context(), r))
 	assert.Equal(t, []ledger.Count{{Used: 139, Overage: 9, Granted: 30, Start: february, End: march}, {Used: 20}, {Used: 1}}, r.Counts,
 		"a refund comes off the 5 that were waived first")
@@ -129,7 +129,7 @@ func erases(t *testing.T, d database) {
 		assert.Empty(t, column[string](t, db, `SELECT part FROM planlimit_state WHERE account || part || state LIKE '%initech%'`))
 	}
 	remotetest.CheckSample(t, store, 2)
-	r := request(february, month(february, march, 1), held("month", "", 0), gift)
+	r := request(february, month(1), held("month", "", 0), gift)
 	require.NoError(t, store.Adjust(t.Context(), r))
 	assert.Equal(t, []ledger.Count{{Used: 1, Start: february, End: march}, {}, {}}, r.Counts)
 }
@@ -200,9 +200,9 @@ func oldAndNewCountTogether(t *testing.T, d database) {
 func oldRejectsNewFeatures(t *testing.T, d database) {
 	store, db := d.open(t), d.connect(t)
 	for account, charges := range map[string][]ledger.Charge{
-		"a hold":         {month(february, march, 1), held("month", "", 1)},
-		"a spent grant":  {month(february, march, 101), gift},
-		"waived overage": {month(february, march, 111)},
+		"a hold":         {month(1), held("month", "", 1)},
+		"a spent grant":  {month(101), gift},
+		"waived overage": {month(111)},
 	} {
 		r := request(february, charges...)
 		r.Account = account

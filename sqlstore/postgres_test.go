@@ -129,6 +129,26 @@ var onPostgresServer = []test{
 		require.NoError(t, frozen.Rollback())
 		assert.Equal(t, http.StatusOK, s.Status("new"))
 	}},
+	{"a key that keeps hanging up costs the account's others nothing", func(t *testing.T, d database) {
+		far, proxy := d.proxied(t)
+		proxy.SetDelay(5 * time.Millisecond)
+		store := far.open(t)
+		s := roomyService(t, store)
+		impatient := s.With(planlimit.WithStoreTimeout(2 * time.Millisecond))
+		hasty := remotetest.StartLoad(t, 4, func(int) int { return impatient.Status("acme.hasty") })
+		others := remotetest.StartLoad(t, 2, func(i int) int { return s.Status("acme." + strconv.Itoa(i)) })
+		hasty.Await(http.StatusServiceUnavailable, 20)
+		others.Await(http.StatusOK, 40)
+		served, lucky := others.Stop(), hasty.Stop()[http.StatusOK]
+		require.NoError(t, store.Close())
+		assert.Equal(t, served, remotetest.Statuses{http.StatusOK: s.Used("acme") - lucky})
+	}},
+	{"a slow link makes progress", func(t *testing.T, d database) {
+		far, proxy := d.proxied(t)
+		s := roomyService(t, far.open(t))
+		proxy.SetDelay(250 * time.Millisecond)
+		assert.Equal(t, remotetest.Statuses{http.StatusOK: 2}, s.Statuses("acme", 2))
+	}},
 	{"a stricter default isolation is borne", func(t *testing.T, d database) {
 		d += "&default_transaction_isolation=serializable"
 		replicasDoNotDeadlock(t, d)
