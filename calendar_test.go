@@ -89,7 +89,7 @@ func TestMovingTheBoundaryGivesNoFreshQuota(t *testing.T) {
 		zone    *time.Location
 		nextEnd string
 	}{
-		{"anchor", utc("2028-01-10 12:00:00"), time.UTC, "2028-02-10 12:00:00"},
+		{"anchor", utc("2027-11-10 12:00:00"), time.UTC, "2028-02-10 12:00:00"},
 		{"zone", time.Time{}, time.FixedZone("", 9*60*60), "2028-02-29 15:00:00"},
 	}
 	for _, tt := range tests {

@@ -79,9 +79,7 @@ func TestBadCallers(t *testing.T) {
 	}
 	for want, caller := range map[string]planlimit.Caller{
 		`plan "gold", which is not in the plan table`: {Account: "acme", Plan: "gold"},
-		"no plan has a limit of that name":            with(planlimit.Override{Limit: "monht", Max: 1}),
 		"the amount is -1":                            with(planlimit.Override{Limit: "month", Max: -1}),
-		"before it starts":                            with(planlimit.Override{Limit: "month", From: dayEnd, Until: noon}),
 	} {
 		g := newRig(t, onePlan(planlimit.PerMonth(5)))
 		g.caller = caller

@@ -1,11 +1,13 @@
 package planlimit
 
 import (
+	"context"
+	"errors"
 	"math"
 	"time"
 
-	"github.com/planlimit/planlimit/internal/count"
-	"github.com/planlimit/planlimit/ledger"
+	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/internal/tally"
 )
 
 // A Decision is the outcome of one request.
@@ -18,8 +20,8 @@ type Decision struct {
 	Allowed bool
 	Code    Code
 
-	// Limit names the limit that refused or, for an admitted request, the one
-	// that is nearest to refusing. It is empty if there is none.
+	// Limit names the limit that refused or, for an admitted request, the one on
+	// calls or cost that is nearest to refusing. It is empty if there is none.
 	Limit string
 
 	// RetryAfter is the wait until a refused request would fit, and zero if
@@ -31,116 +33,212 @@ type Decision struct {
 	Err      error
 	Canceled bool
 
+	// Degraded is set if the store was down, and package failover decided.
+	Degraded bool
+
 	// Caller is zero unless it was identified and valid. Its Key is blank, but
 	// [Caller.KeyDigest] and the limiter's methods still know it.
 	Caller Caller
 
-	Cost     int64   // what the request counts against quotas, if admitted
-	Overage  int64   // the part of Cost that is overage
+	Cost    int64 // what the request counts against quotas, if admitted
+	Overage int64 // the part of Cost that is overage
+
+	// Amounts and Overages are the same for each meter. What is only held is not in them.
+	Amounts, Overages Amounts
+
 	Warning  bool    // a quota has reached the warning threshold
 	MaxBatch int     // the caller's batch size, overrides applied
-	Usage    []Usage // of each limit that applied, this request included
+	Usage    []Usage // of each of the account's limits that applied, this request included
 
 	StoreTime time.Duration // spent waiting for the store; set for observers
 
-	receipt *receipt // what Settle changes
-	shadows *receipt // where Settle looks for shadow limiters
+	// Previous is set for observers when a request that they have heard of is settled
+	// or cancelled. It is what they were told, which this decision replaces.
+	Previous *Decision
+
+	admission *admission // what the methods act on
+	innermost *admission // where Settle looks for shadow limiters
 }
+
+// Amounts are amounts by meter.
+type Amounts map[string]int64
 
 // Usage is where a caller stands against one limit.
 type Usage struct {
 	Limit  string        // the limit's name
 	PerKey bool          // the figures are for the caller's key alone
-	Window time.Duration // of a rolling limit; zero for a quota
+	Window time.Duration // of a rolling limit, and otherwise zero
+	Meter  string        // from [Limit.Of]
+	Label  string        // for a limit marked [Limit.Per], the value that the figures are for
 
 	// Max is the included amount, overrides applied, and MaxOverage how much
 	// more is served. Either may be Unlimited.
 	Max, MaxOverage int64
 
-	Used      int64 // overage included
-	Overage   int64
-	Remaining int64 // of Max; Unlimited if Max is
+	Used       int64 // overage and grants included; of a [Concurrent] limit, the requests running
+	Overage    int64
+	Granted    int64 // the part of Used that grants paid for
+	GrantsLeft int64 // of the grants in force
+	Held       int64 // reserved by requests that have yet to settle
+	Remaining  int64 // of Max and the grants, less what is held; Unlimited if Max is
 
 	// Start and Reset bound a quota's open period. For a rolling limit Start is
 	// zero, and Reset is when it next gives calls back.
 	Start, Reset time.Time
 }
 
-func (c *call) decision() (d Decision) {
-	d.Limiter, d.Allowed, d.RetryAfter, d.StoreTime = c.name, c.served(), c.wait, c.storeTime
-	d.Err, d.Canceled = c.err, c.reason == canceled
-	if c.reason != nil {
-		d.Code = c.reason.code
+// A result is what came of a request. Decisions and responses are made from it alone.
+type result struct {
+	tally.Tally              // the account's charges, and their counts
+	shared      *tally.Tally // those of shared limits, if there are any
+	ask         *plan.Ask
+	plan        *plan.Plan // nil unless the caller is valid
+	admitted    int64      // the Unix second of the decision
+	summary     tally.Summary
+	outcome
+	caller Caller // set only where a Decision is needed
+}
+
+// An outcome says why a request is refused. That of an admission is zero, but for counted.
+type outcome struct {
+	reason  *reason
+	blamed  *plan.Limit   // the limit that refused, if one did
+	refused int           // its line, unless it is shared
+	err     error         // the cause, if that is not a limit
+	wait    time.Duration // until the request would fit; 0 if waiting cannot help
+
+	counted      bool // the store has answered, so the counts and the summary hold
+	unidentified bool // there is no caller, whom even a shadow needs
+}
+
+func (res *result) reset(ask *plan.Ask) {
+	res.ask, res.plan, res.shared, res.StoreTime, res.Degraded = ask, nil, nil, 0, false
+	res.outcome = outcome{}
+}
+
+// setCaller keeps a copy of the caller, with the digest in place of the key.
+func (res *result) setCaller(caller *Caller) {
+	res.caller = *caller
+	if res.caller.Key, res.caller.digest = "", res.Key; res.plan == nil || res.Key == (digest{}) {
+		res.caller.digest = caller.keyDigest()
 	}
-	if c.plan != nil {
-		c.copyCaller(&d.Caller)
-		d.MaxBatch = c.maxBatch()
+}
+
+// blame refuses a request that the store has not admitted.
+func (res *result) blame(ctx context.Context, t *tally.Tally) {
+	if line, wait := t.Blame(); line >= 0 {
+		res.refuseBy(t, line, limitReason(t, line, wait), wait)
+	} else {
+		res.failStore(ctx, tally.Error(errors.New("it refused a request but none of its charges")))
 	}
-	if c.counted {
-		d.Cost, d.Warning, d.Usage = c.cost, c.warning, c.usage()
-		for i := range c.limits {
-			d.Overage = max(d.Overage, c.req.Counts[i].NewOverage)
+}
+
+func (res *result) refuseBy(t *tally.Tally, line int, why *reason, wait time.Duration) {
+	res.reason, res.blamed, res.refused, res.wait = why.about(t.Limits[line]), t.Limits[line], line, wait
+}
+
+// fail refuses a request whose caller or input is no good.
+func (res *result) fail(err error) {
+	res.err, res.reason = err, internalError
+	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal != nil {
+		res.reason, res.wait = refusal.reason(), time.Duration(min(max(refusal.RetryAfter, 0), math.MaxInt32))*time.Second
+	} else if errors.Is(err, ErrMissingKey) {
+		res.reason = missingKey
+	} else if errors.Is(err, ErrInvalidKey) {
+		res.reason = invalidKey
+	}
+}
+
+// failIdentify refuses a request for which the identify function gave err.
+func (res *result) failIdentify(ctx context.Context, err error, shadow bool) {
+	if res.unidentified = true; ctx.Err() != nil && errors.Is(err, ctx.Err()) && !shadow {
+		res.failStore(ctx, err)
+	} else {
+		res.fail(err)
+	}
+}
+
+// failStore refuses a request that the store did not decide. If its client has gone
+// that is nobody's fault, but it needs an answer, since writing nothing sends a 200.
+func (res *result) failStore(ctx context.Context, err error) {
+	res.reason, res.err, res.wait, res.counted = storeFailed, err, time.Second, false
+	if ctx.Err() != nil {
+		res.reason, res.err = canceled, ctx.Err()
+	}
+}
+
+// serves reports whether a request goes on to its handler.
+func (l *Limiter) serves(o *outcome) bool { return o.reason == nil || l.shadow && !o.unidentified }
+
+// decision returns res as a Decision.
+func (l *Limiter) decision(res *result) (d Decision) {
+	d.Limiter, d.Allowed, d.RetryAfter, d.StoreTime = l.name, l.serves(&res.outcome), res.wait, res.StoreTime
+	d.Err, d.Canceled, d.Degraded = res.err, res.reason == canceled, res.Degraded
+	if res.reason != nil {
+		d.Code = res.reason.code
+	}
+	if res.plan != nil {
+		d.Caller, d.MaxBatch = res.caller, res.maxBatch()
+	}
+	if !res.counted {
+		return d
+	}
+	if res.blamed != nil {
+		d.Limit = res.blamed.Name
+	} else if line := res.summary.Tightest.Line; line >= 0 {
+		d.Limit = res.Limits[line].Name
+	}
+	d.Cost, d.Warning = res.ask.Cost, res.summary.Warning
+	for _, amount := range res.ask.Amounts {
+		if !amount.Reserved {
+			d.Amounts = d.Amounts.raise(amount.Meter, amount.N)
 		}
-		if l := c.decisiveLimit(); l != nil {
-			d.Limit = l.name
+	}
+	d.Usage = make([]Usage, 0, len(res.plan.Limits))
+	for i, limit := range res.Lines() {
+		if _, _, applies := res.ask.Of(limit); !applies {
+			continue
+		}
+		d.Usage = d.Usage[:len(d.Usage)+1]
+		l.describe(&d.Usage[len(d.Usage)-1], &res.Tally, i)
+		if overage := res.Counts[i].NewOverage; limit.Meter == "" {
+			d.Overage = max(d.Overage, overage)
+		} else {
+			d.Overages = d.Overages.raise(limit.Meter, overage)
 		}
 	}
 	return d
 }
 
-// copyCaller copies c's caller, with the digest in place of the key.
-func (c *call) copyCaller(to *Caller) {
-	if c.req.Key == (ledger.Key{}) {
-		c.req.Key = c.caller.keyDigest()
+// raise returns a with at least n of the meter. It stays nil while all are zero.
+func (a Amounts) raise(meter string, n int64) Amounts {
+	if n > a[meter] {
+		if a == nil {
+			a = Amounts{}
+		}
+		a[meter] = n
 	}
-	*to = c.caller
-	to.Key, to.digest = "", c.req.Key
+	return a
 }
 
-func (c *call) maxBatch() int {
-	if o := c.caller.override(batchName, c.now); o != nil {
+func (res *result) maxBatch() int {
+	if o := res.caller.override(plan.BatchName, res.Time); o != nil {
 		return int(min(o.Max, math.MaxInt))
 	}
-	return c.plan.maxBatch
+	return res.plan.MaxBatch
 }
 
-func (c *call) usage() []Usage {
-	usage := make([]Usage, len(c.limits))
-	for i := range usage {
-		s := c.standing(i)
-		s.describe(&usage[i], c.zone)
-	}
-	return usage
-}
-
-// A standing is a Usage in few bytes.
-type standing struct {
-	limit              *limit
-	max, used, overage int64
-	start              int64 // of a quota's period, in Unix seconds
-	reset              int64 // in Unix nanoseconds
-}
-
-func (c *call) standing(i int) standing {
-	n := &c.req.Counts[i]
-	return standing{c.limits[i], c.req.Charges[i].Max, n.Used, n.Overage, n.Start, c.resetAt(i)}
-}
-
-// end returns the end of a quota's period in Unix seconds, and otherwise zero.
-func (s *standing) end() int64 {
-	if !isQuota(s.limit) {
-		return 0
-	}
-	return s.reset / int64(time.Second)
-}
-
-func (s *standing) describe(u *Usage, zone *time.Location) {
-	l := s.limit
-	u.Limit, u.PerKey, u.Window = l.name, l.perKey, l.window
-	u.Max, u.MaxOverage, u.Used, u.Overage = s.max, l.maxOverage, s.used, s.overage
-	u.Remaining = count.Room(s.max, &ledger.Count{Used: s.used, Overage: s.overage})
-	u.Reset = time.Unix(0, s.reset).In(zone)
-	if isQuota(l) {
-		u.Start = time.Unix(s.start, 0).In(zone)
+// describe fills in u from line i.
+func (l *Limiter) describe(u *Usage, t *tally.Tally, i int) {
+	limit, c, n, attached := t.Limits[i], &t.Charges[i], &t.Counts[i], t.Attachments(i)
+	included, _ := t.Balances(i)
+	u.Limit, u.PerKey, u.Window, u.Meter, u.Label = limit.Name, limit.PerKey, limit.Window, limit.Meter, c.Label
+	u.Max, u.MaxOverage, u.Used, u.Overage, u.Granted = c.Max, c.MaxOverage, n.Used, n.Overage, n.Granted
+	u.GrantsLeft, u.Held, u.Remaining = attached.Credit, attached.Held, included.Left
+	switch {
+	case limit.IsQuota():
+		u.Start, u.Reset = time.Unix(n.Start, 0).In(l.zone), time.Unix(n.End, 0).In(l.zone)
+	case limit.Kind == plan.Rolling:
+		u.Reset = time.Unix(0, t.Time+int64(n.Reset)).In(l.zone)
 	}
 }

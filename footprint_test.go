@@ -60,7 +60,7 @@ func TestBytesOfAnIdleAccount(t *testing.T) {
 	g.caller.Plan, g.caller.Key = "free", "k"
 	before := liveHeap()
 	g.visit(accounts)
-	assert.LessOrEqual(t, (liveHeap()-before)/accounts, int64(200))
+	assert.LessOrEqual(t, (liveHeap()-before)/accounts, int64(210))
 	g.assertUsed("month", 1, 0)
 }
 

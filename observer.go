@@ -1,17 +1,28 @@
 package planlimit
 
-import "context"
+import (
+	"context"
+
+	"github.com/planlimit/planlimit/internal/events"
+	"github.com/planlimit/planlimit/internal/tally"
+)
 
 // An Observer is told what a limiter does. Either function may be nil. Both run
-// on the request's goroutine, so they should hand slow work to another.
+// on a request's goroutine, so they should hand slow work to another.
 type Observer struct {
-	// Decision is called once for each request. Where [FromContext] works, that
-	// is after the handler, so that it includes routes, settling and refunds.
+	// Decision is called once for each request. Where [FromContext] works, that is
+	// after the handler, so that it includes routes, settling and refunds. If the
+	// amounts change later, as when a decision from [Limiter.Decide] is settled, it is
+	// called again, with [Decision.Previous] set.
 	Decision func(context.Context, Decision)
 
-	// Event is called when a request takes a quota across a threshold: at most
-	// once for each account, limit, amount and period, across replicas and
-	// refunds too.
+	// Event is called when what is billed takes a quota across a threshold: once for
+	// each account, limit, amount and period, across replicas too. It waits for the
+	// handler, so a request that is refunded, or settled below the threshold, sends none.
+	//
+	// Decide has no handler to wait for, so its events come at once, and again when they
+	// are true if it is then settled below. To keep an estimate from sending any,
+	// [Reserve] it.
 	Event func(context.Context, Event)
 }
 
@@ -20,7 +31,7 @@ type Event struct {
 	Kind    EventKind
 	Limiter string // as in Decision
 	Caller  Caller // without its key, as in Decision
-	Usage   Usage  // of the quota, just after
+	Usage   Usage  // of the quota, as it now stands
 }
 
 // An EventKind names a threshold.
@@ -28,56 +39,43 @@ type EventKind string
 
 // The thresholds of a quota.
 const (
-	EventWarning EventKind = "warning" // the percentage of [WithWarningAt] is reached
-	EventUsedUp  EventKind = "used_up" // the included amount is reached
-	EventOverage EventKind = "overage" // the first overage is recorded
+	EventWarning      = EventKind(events.Warning)      // the percentage of [WithWarningAt] is reached
+	EventUsedUp       = EventKind(events.UsedUp)       // the included amount is reached
+	EventOverage      = EventKind(events.Overage)      // the first overage is recorded
+	EventGrantsLow    = EventKind(events.GrantsLow)    // a fifth of the grants in force is left
+	EventGrantsUsedUp = EventKind(events.GrantsUsedUp) // nothing of them is left
 )
 
-func (l *Limiter) observe(ctx context.Context, d *Decision) {
+// noteCrossings keeps the thresholds that t, which the store has just applied, has crossed.
+func (l *Limiter) noteCrossings(t *tally.Tally, caller *Caller) []*events.Crossing {
+	if l.events == nil {
+		return nil
+	}
+	crossings := events.Crossings(t, l.warnPercent)
+	for _, x := range crossings {
+		e := Event{Kind: EventKind(x.Kind), Limiter: l.name, Caller: *caller}
+		x.Send = func(ctx context.Context, line *tally.Tally) {
+			e := e
+			l.describe(&e.Usage, line, 0)
+			for _, o := range l.observers {
+				if o.Event != nil {
+					o.Event(ctx, e)
+				}
+			}
+		}
+		l.events.Note(x)
+	}
+	return crossings
+}
+
+// report tells observers of a request that has ended, and of the events that are now due.
+func (l *Limiter) report(ctx context.Context, d *Decision) {
+	if l.events != nil {
+		l.events.Check(ctx, d.Caller.Account)
+	}
 	for _, o := range l.observers {
 		if o.Decision != nil {
 			o.Decision(ctx, *d)
-		}
-	}
-}
-
-func (c *call) report(ctx context.Context) { c.observe(ctx, new(c.decision())) }
-
-// announce sends the events of charges that the store has just applied.
-func (c *call) announce(ctx context.Context) {
-	if c.observers != nil {
-		c.emitCrossings(ctx)
-	}
-}
-
-func (c *call) emitCrossings(ctx context.Context) {
-	for i, l := range c.limits {
-		included, n := c.req.Charges[i].Max, &c.req.Counts[i]
-		if l.kind == rolling {
-			continue
-		}
-		used := n.Used - n.Overage
-		before := used - c.req.Charges[i].Amount + n.NewOverage
-		if c.warns(included, used) && !c.warns(included, before) {
-			c.emit(ctx, EventWarning, i)
-		}
-		if before < included && included <= used {
-			c.emit(ctx, EventUsedUp, i)
-		}
-		if n.FirstOverage {
-			c.emit(ctx, EventOverage, i)
-		}
-	}
-}
-
-func (c *call) emit(ctx context.Context, kind EventKind, i int) {
-	e := Event{Kind: kind, Limiter: c.name}
-	c.copyCaller(&e.Caller)
-	s := c.standing(i)
-	s.describe(&e.Usage, c.zone)
-	for _, o := range c.observers {
-		if o.Event != nil {
-			o.Event(ctx, e)
 		}
 	}
 }

@@ -73,7 +73,13 @@ func TestEventsFireOnceAcrossReplicasAndRefunds(t *testing.T) {
 		replicas[i] = g
 	}
 	inParallel(200, func(i int) { replicas[i%2].get() })
-	assert.ElementsMatch(t, []string{"warning at 40", "used_up at 50", "overage at 51"}, seen.crossings())
+	reached := map[planlimit.EventKind]int64{planlimit.EventWarning: 40, planlimit.EventUsedUp: 50, planlimit.EventOverage: 51}
+	for _, e := range seen.events {
+		assert.GreaterOrEqual(t, e.Usage.Used, reached[e.Kind])
+		delete(reached, e.Kind)
+	}
+	assert.Empty(t, reached)
+	assert.Len(t, seen.events, 3)
 	replicas[0].assertUsed("month", 100, 50)
 }
 

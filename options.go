@@ -7,30 +7,36 @@ import (
 	"log/slog"
 	"net/http"
 	"time"
+
+	"github.com/planlimit/planlimit/internal/calendar"
+	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/ledger"
 )
 
 // An Option configures [New] and [Middleware].
 type Option func(*config) error
 
 type config struct {
-	name          string
-	shadow        bool
-	replacedClock *clockFunc
-	zone          *time.Location
-	storeTimeout  time.Duration
-	warnPercent   int64
-	skip          func(*http.Request) bool
-	refund        func(status int) bool
-	receipts      bool
-	format        Format
-	headers       Headers
-	requestID     func(context.Context) string
-	observers     []Observer
-	logger        *slog.Logger
+	name         string
+	shadow       bool
+	clock        ledger.Clock
+	zone         *time.Location
+	storeTimeout time.Duration
+	warnPercent  int64
+	skip         func(*http.Request) bool
+	refund       func(status int) bool
+	inContext    bool
+	bodyMemory   int64
+	wantsEvents  bool
+	format       Format
+	headers      Headers
+	requestID    func(context.Context) string
+	observers    []Observer
+	logger       *slog.Logger
 }
 
 func newConfig(opts []Option) (config, error) {
-	c := config{zone: time.UTC, storeTimeout: 250 * time.Millisecond, warnPercent: 80, headers: XHeaders}
+	c := config{zone: time.UTC, storeTimeout: 250 * time.Millisecond, warnPercent: 80, headers: XHeaders, bodyMemory: 256 << 20}
 	for _, opt := range opts {
 		if err := opt(&c); err != nil {
 			return c, fmt.Errorf("planlimit: %w", err)
@@ -58,7 +64,10 @@ func unless(ok bool, problem string) error {
 func WithName(name string) Option {
 	return func(c *config) error {
 		c.name = name
-		return unless(validName.MatchString(name), fmt.Sprintf("WithName(%q): %s", name, nameRule))
+		if err := plan.CheckName(name); err != nil {
+			return fmt.Errorf("WithName(%q): %w", name, err)
+		}
+		return nil
 	}
 }
 
@@ -77,7 +86,7 @@ func WithShadow() Option {
 // now must be safe for concurrent use.
 func WithClock(now func() time.Time) Option {
 	return func(c *config) error {
-		c.replacedClock = new(clockFunc(now))
+		c.clock = new(calendar.Func(now))
 		return unless(now != nil, "WithClock: the function is nil")
 	}
 }
@@ -117,12 +126,16 @@ func WithSkip(skip func(*http.Request) bool) Option {
 	}
 }
 
-// WithRefunds gives a request's quota back when refund picks the status of its
-// response. A panic counts as 500, and a hijacked connection as 101. Rolling
-// limits keep the call, and a client that has hung up gets no refund.
+// WithRefunds gives a request's quotas and holds back when refund picks the status
+// that its client got. Rolling limits keep the call, and a client that has hung up
+// gets no refund.
+//
+// A panic counts as 500, and a hijacked connection as 101. Past the deadline of a
+// timeout further out, the status is 503 under [http.TimeoutHandler], and otherwise
+// 504 unless the handler wrote one.
 func WithRefunds(refund func(status int) bool) Option {
 	return func(c *config) error {
-		c.refund, c.receipts = refund, true
+		c.refund, c.inContext = refund, true
 		return unless(refund != nil, "WithRefunds: the function is nil")
 	}
 }
@@ -132,8 +145,18 @@ func WithRefunds(refund func(status int) bool) Option {
 // it copies each request.
 func WithDecisionInContext() Option {
 	return func(c *config) error {
-		c.receipts = true
+		c.inContext = true
 		return nil
+	}
+}
+
+// WithBodyMemory bounds the bytes of request bodies that routes have read ([Batch],
+// [PerRequest], [CostFunc]) and handlers have not. The default is 256 MiB. Past it a
+// request gets a 503, or a 429 if its account has a quarter of it, at no cost.
+func WithBodyMemory(n int64) Option {
+	return func(c *config) error {
+		c.bodyMemory = n
+		return unless(n > 0, fmt.Sprintf("WithBodyMemory(%d): use a positive size", n))
 	}
 }
 
@@ -168,7 +191,7 @@ func WithRequestID(id func(context.Context) string) Option {
 // WithObserver adds an observer. There may be several.
 func WithObserver(o Observer) Option {
 	return func(c *config) error {
-		c.observers = append(c.observers, o)
+		c.observers, c.wantsEvents = append(c.observers, o), c.wantsEvents || o.Event != nil
 		return nil
 	}
 }

@@ -51,8 +51,14 @@ func TestBadArguments(t *testing.T) {
 		_, err := planlimit.New(store, plans, always(acme))
 		assert.ErrorContains(t, err, "pass NewMemoryStore()")
 	}
-	_, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil)
-	assert.ErrorContains(t, err, "the identify function is nil")
+	worker, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil)
+	require.NoError(t, err, "a limiter that serves no HTTP identifies nobody")
+	for _, mount := range []func(){
+		func() { worker.Handler(answerOK) }, func() { worker.Route() }, func() { worker.UsageHandler() },
+		func() { planlimit.Middleware(planlimit.NewMemoryStore(), plans, nil) },
+	} {
+		assert.PanicsWithError(t, "planlimit: the identify function is nil: to serve HTTP, pass APIKey(lookup), ByAddress or your own", mount)
+	}
 
 	for want, opt := range map[string]planlimit.Option{
 		`WithName("a:b")`:           planlimit.WithName("a:b"),
@@ -67,6 +73,7 @@ func TestBadArguments(t *testing.T) {
 		"WithFormat":                planlimit.WithFormat(nil),
 		"WithHeaders":               planlimit.WithHeaders(4),
 		"WithRequestID":             planlimit.WithRequestID(nil),
+		"WithBodyMemory(0)":         planlimit.WithBodyMemory(0),
 		"WithLogger":                planlimit.WithLogger(nil),
 	} {
 		_, err := planlimit.New(planlimit.NewMemoryStore(), plans, always(acme), opt)

@@ -143,7 +143,7 @@ func TestOutageAtTheRouteGivesTheFirstChargeBack(t *testing.T) {
 }
 
 func TestMonthEndsBetweenHandlerAndRoute(t *testing.T) {
-	for settled, want := range map[int64][]int64{0: {0, 0}, 3: {1, 2}, 5: {1, 4}, 9: {1, 8}} {
+	for settled, want := range map[int64][]int64{0: {0, 0}, 3: {0, 3}, 5: {0, 5}, 9: {0, 9}} {
 		g := newRig(t, onePlan(planlimit.PerMonth(100)))
 		g.clock.set(monthEnd.Add(-1))
 		g.handler = chi.Chain(g.Handler, then(func() { g.clock.set(monthEnd) }), g.Route(planlimit.Cost(5))).Handler(settling(t, settled))

@@ -3,127 +3,136 @@ package planlimit
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
 
-	"github.com/planlimit/planlimit/ledger"
+	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/internal/tally"
 )
 
-// Settle sets the true cost of an admitted request, once that is known (tokens,
-// rows). The difference goes to the period that admitted the request, and may
-// carry usage past a limit. Shadow limiters around the handler follow suit.
+// FromContext returns the decision for the request that a handler is serving,
+// and so its caller. It needs [WithDecisionInContext], [WithRefunds] or a
+// [Limiter.Route]. Beneath several limiters it prefers the innermost one that
+// is not a shadow.
+func FromContext(ctx context.Context) (Decision, bool) {
+	innermost := innermostAdmission(ctx)
+	chosen := innermost
+	for a := innermost; a != nil && chosen.limiter.shadow; a = a.outer {
+		chosen = a
+	}
+	if chosen == nil {
+		return Decision{}, false
+	}
+	chosen.mu.Lock()
+	defer chosen.mu.Unlock()
+	if !chosen.decided { // as in a PerRequest function, which may want the caller
+		return Decision{Limiter: chosen.limiter.name, Caller: chosen.caller}, true
+	}
+	d := chosen.limiter.decision(&chosen.result)
+	d.admission, d.innermost = chosen, innermost
+	return d, true
+}
+
+// Settle sets the true cost of an admitted request, once that is known. The difference
+// goes to the period that admitted the request, and may carry usage past a limit, but
+// never overage past its cap. In the same step what the request has reserved is
+// charged, and its [Concurrent] slots are freed. Shadow limiters around the handler
+// follow suit.
 //
-// It works once, on a decision from [FromContext] or [Limiter.Decide], and until
-// [StatementGrace] after the month's end (the day's, on a plan without a month).
-// A day whose statement is final stays as it is. After an error no count has
-// changed.
+// One of Settle, [Decision.SettleAll] and [Decision.Cancel] works, once, on a decision
+// from [FromContext], [Limiter.Decide] or [Limiter.Resume]. The end of ctx does not stop
+// it, and after an error no count has changed.
+//
+// From [StatementGrace] after its end a period stays as it is. A request with holds is
+// then billed in the open period. For any other it is an error, unless only its day has
+// ended and it has a month.
 func (d Decision) Settle(ctx context.Context, cost int64) error {
-	if d.receipt == nil {
-		return errors.New("planlimit: only an admitted decision from FromContext or Decide can be settled")
-	}
-	if err := checkCost(cost); err != nil {
+	if err := plan.CheckCost(cost); err != nil {
 		return err
 	}
-	if err := d.receipt.settle(ctx, cost); err != nil && !d.receipt.limiter.shadow {
-		return err
-	}
-	for rec := d.shadows; rec != nil; rec = rec.outer {
-		if rec != d.receipt && rec.limiter.shadow {
-			_ = rec.settle(ctx, cost) // a shadow never fails a request
-		}
-	}
-	return nil
+	return d.settle(ctx, func(a *admission) (*plan.Ask, error) {
+		ask := a.ask.Used()
+		ask.Cost = cost
+		return ask, nil
+	})
 }
 
-func (rec *receipt) settle(ctx context.Context, cost int64) error {
-	rec.mu.Lock()
-	defer rec.mu.Unlock()
-	if rec.closed {
-		return errors.New("planlimit: the request has already been settled or refunded")
-	}
-	err := rec.reprice(ctx, cost, countsCost, nil)
-	rec.closed = err == nil
-	return err
-}
-
-// giveBack returns what the request holds of the chosen limits.
-func (rec *receipt) giveBack(ctx context.Context, chosen func(*limit) bool) {
-	rec.mu.Lock()
-	defer rec.mu.Unlock()
-	rec.giveBackLocked(ctx, chosen, nil)
-}
-
-func (rec *receipt) giveBackLocked(ctx context.Context, chosen func(*limit) bool, show *call) {
-	rec.closed = true
-	if err := rec.reprice(ctx, 0, chosen, show); err != nil {
-		rec.limiter.log.Error(ctx, "planlimit: a refund failed", fmt.Errorf("account %q: %w", rec.caller.Account, err))
-	}
-}
-
-func isQuota(l *limit) bool    { return l.kind != rolling }
-func countsCost(l *limit) bool { return l.countsCost }
-func anyLimit(*limit) bool     { return true }
-
-// reprice adjusts the chosen limits until each holds amount. If show is not nil,
-// its counts are brought up to date.
-func (rec *receipt) reprice(ctx context.Context, amount int64, chosen func(*limit) bool, show *call) error {
-	c := rec.limiter.newCall()
-	defer c.release()
-	c.resume(rec)
-	if err := rec.addChanges(c, amount, chosen); err != nil {
-		return err
-	}
-	if len(c.limits) > 0 {
-		err := c.adjust(ctx)
-		if err != nil && !errors.Is(err, ledger.ErrPending) {
-			return err
-		}
-		c.counted = err == nil
-	}
-	rec.recordAdjustment(c, amount)
-	if show != nil && c.counted {
-		show.takeCounts(c)
-	}
-	return nil
-}
-
-// addChanges adds to c what it takes for each chosen limit to hold amount.
-func (rec *receipt) addChanges(c *call, amount int64, chosen func(*limit) bool) error {
-	for i := range rec.holds {
-		h := &rec.holds[i]
-		if !chosen(h.limit) {
-			continue
-		}
-		// The latest hold of a limit takes an increase, and is the first to fall.
-		earlier, _ := held(rec.holds[:i], h.limit)
-		_, later := held(rec.holds[i+1:], h.limit)
-		switch change := max(amount-earlier, 0) - h.amount; {
-		case change == 0, change > 0 && later != nil:
-		case !isQuota(h.limit) || !isFinal(h.end(), c.req.Now):
-			c.addChange(h, change)
-		case h.limit.kind == daily && slices.ContainsFunc(rec.holds, hold.isMonthly):
-			// Work that outlasts its day is still billed right in its month.
-		default:
-			return fmt.Errorf("planlimit: the request's period ended at %s, so its statement is final",
-				time.Unix(h.end(), 0).UTC().Format(time.RFC3339))
-		}
-	}
-	return nil
-}
-
-func (h hold) isMonthly() bool { return h.limit.kind == monthly }
-
-// takeCounts copies what an adjustment changed, for c's headers.
-func (c *call) takeCounts(adjusted *call) {
-	for i, l := range c.limits {
-		for j, changed := range adjusted.limits {
-			if n, after := &c.req.Counts[i], &adjusted.req.Counts[j]; l == changed && n.End == after.End {
-				n.Used, n.Overage = after.Used, after.Overage
+// SettleAll is [Decision.Settle] for meters. Those that it leaves out, and the plain
+// cost, stay as they were asked for.
+func (d Decision) SettleAll(ctx context.Context, amounts Amounts) error {
+	return d.settle(ctx, func(a *admission) (*plan.Ask, error) {
+		ask, table := a.ask.Used(), a.limiter.table.Load()
+		for meter, n := range amounts {
+			// The request's own meters were known when it was admitted.
+			if ask.Amount(meter) == nil || !plan.ValidCount(n) {
+				if err := table.CheckAmount(meter, n); err != nil && (!a.limiter.shadow || !plan.ValidCount(n)) {
+					return nil, err
+				}
 			}
+			ask.SetAmount(plan.Amount{Meter: meter, N: n})
+		}
+		if len(ask.Amounts) > len(a.ask.Amounts) {
+			return ask, a.extend(ask)
+		}
+		return ask, nil
+	})
+}
+
+// Cancel is [Decision.Settle] for work that was not done: the cost and every meter are
+// settled at zero. Limits on calls keep the call.
+func (d Decision) Cancel(ctx context.Context) error {
+	return d.settle(ctx, func(a *admission) (*plan.Ask, error) { return a.ask.Zero(), nil })
+}
+
+// settle makes d's request, and its shadows, count as what final returns.
+func (d Decision) settle(ctx context.Context, final func(*admission) (*plan.Ask, error)) error {
+	if d.admission == nil || !d.Allowed {
+		return errNotAdmitted
+	}
+	shadow := d.admission.limiter.shadow
+	if err := d.admission.settle(ctx, final); err != nil && !shadow {
+		return err
+	}
+	billedElsewhere := false
+	for a := d.innermost; a != nil; a = a.outer {
+		if billedElsewhere = billedElsewhere || a.billedElsewhere; a != d.admission && a.limiter.shadow {
+			_ = a.settle(ctx, final) // a shadow never fails a request
 		}
 	}
-	if c.counted {
-		c.summarize() // the limit that refused stays decisive
+	if shadow && billedElsewhere {
+		return errors.New("planlimit: only a shadow was settled: give WithDecisionInContext to the limiter that bills the request")
 	}
+	return nil
+}
+
+var errNotAdmitted = errors.New("planlimit: only an admitted decision from FromContext, Decide or Resume can be settled")
+
+func (a *admission) settle(ctx context.Context, final func(*admission) (*plan.Ask, error)) error {
+	return a.revise(ctx, func() error {
+		if a.settled || a.reason != nil {
+			return errors.New("planlimit: the request has already been settled, cancelled or refunded")
+		}
+		ask, err := final(a)
+		if err == nil {
+			err = a.change(ctx, ask, tally.Amounts)
+		}
+		a.settled = err == nil
+		return err
+	})
+}
+
+// extend adds a line that has counted nothing for each limit that applies to ask, and
+// did not to the request.
+func (a *admission) extend(ask *plan.Ask) error {
+	extend := func(t *tally.Tally, limits []*plan.Limit, caller *Caller) error {
+		first := len(t.Charges)
+		limits = slices.DeleteFunc(slices.Clone(limits), func(l *plan.Limit) bool { return l.Meter == "" || slices.Contains(t.Limits, l) })
+		_, err := a.limiter.addCharges(t, limits, ask, caller)
+		t.Uncount(first)
+		return err
+	}
+	err := extend(&a.Tally, a.plan.Limits, &a.caller)
+	if err == nil && a.shared != nil {
+		err = extend(a.shared, a.plan.Shared, &Caller{Labels: a.caller.Labels})
+	}
+	return err
 }

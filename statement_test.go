@@ -23,16 +23,15 @@ func TestStatements(t *testing.T) {
 	g.caller = acme
 	g.spend(1)
 
-	anchored := planlimit.Statement{Account: "anchored", Limit: "month", Start: anchor, End: anchor.AddDate(0, 1, 0), Used: 3, Final: true}
-	closed := planlimit.Statement{Account: "acme", Limit: "month", Start: january, End: monthEnd, Used: 15, Overage: 5}
-	open := planlimit.Statement{Account: "acme", Limit: "month", Start: monthEnd, End: monthEnd.AddDate(0, 1, 0), Used: 1}
+	anchored := planlimit.Statement{Account: "anchored", Limit: "month", Start: anchor, End: anchor.AddDate(0, 1, 0), Used: 3, Included: 10, Final: true}
+	closed := planlimit.Statement{Account: "acme", Limit: "month", Start: january, End: monthEnd, Used: 15, Overage: 5, Included: 10}
+	open := planlimit.Statement{Account: "acme", Limit: "month", Start: monthEnd, End: monthEnd.AddDate(0, 1, 0), Used: 1, Included: 10}
 	for query, want := range map[planlimit.StatementQuery][]planlimit.Statement{
 		{}:                                     {anchored, closed, open},
 		{EndsAfter: january, EndsBy: monthEnd}: {anchored, closed},
 		{EndsAfter: monthEnd}:                  {open},
 		{Account: "acme", Limit: "month"}:      {closed, open},
 		{Account: "nobody"}:                    nil,
-		{Limit: "second"}:                      nil,
 	} {
 		assert.Equal(t, want, g.statements(query), "%+v", query)
 	}
@@ -51,7 +50,7 @@ func TestHowLongPeriodsAreKept(t *testing.T) {
 	}{
 		{"month", planlimit.PerMonth(5), false, monthEnd.Add(400 * day)},
 		{"day", planlimit.PerDay(5), false, dayEnd},
-		{"day of a default plan", planlimit.DefaultPlans()["free"].Limits[1], false, dayEnd.Add(35 * day)},
+		{"day of a default plan", planlimit.DefaultPlans()["free"].Limits[1], false, dayEnd.Add(100 * day)},
 		{"anonymous", planlimit.PerMonth(5), true, monthEnd},
 	}
 	for _, tt := range tests {

@@ -34,6 +34,8 @@ type Store interface {
 	// to a 32nd. On its own it fits like a charge to a window. A limit with one
 	// attached must have space for its own amount, the hold's, and all that is held.
 	//
+	// In a flood of refusals, the counts of the charges that fit may be out of date.
+	//
 	// After an error the request is not served, so a store that finds it has
 	// counted the charges all the same gives them back.
 	Charge(ctx context.Context, r *ledger.Request) (admitted bool, err error)
@@ -57,4 +59,8 @@ type Store interface {
 	// order, and stops after an error. It holds no lock or cursor while the
 	// caller works.
 	Periods(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Period, error]
+
+	// Erase removes all that is stored of an account under a limiter, its name
+	// included. It is safe to repeat.
+	Erase(ctx context.Context, limiter, account string) error
 }

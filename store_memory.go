@@ -27,7 +27,7 @@ type memoryConfig struct {
 }
 
 // WithMaxAccounts caps the accounts that the store holds, by default at 5
-// million (under 1 GB without history). At the cap known accounts go on, and a
+// million (about 1 GB without history). At the cap known accounts go on, and a
 // new one gets a 503. New anonymous callers get it from three quarters of the cap,
 // so that they cannot keep paying ones out. It panics unless n is positive.
 func WithMaxAccounts(n int) MemoryOption {

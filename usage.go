@@ -3,72 +3,138 @@ package planlimit
 import (
 	"context"
 	"fmt"
-	"slices"
 
+	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/internal/tally"
 	"github.com/planlimit/planlimit/ledger"
 )
 
-// Usage returns where the caller stands against each limit of its plan, those
-// of groups included, without spending anything.
+// Usage returns where the caller stands against each limit of its plan, those of groups
+// and meters included, without spending anything. For a limit marked [Limit.Per] that
+// is the value in [Caller.Labels]. Shared limits are left out.
 func (l *Limiter) Usage(ctx context.Context, caller Caller) ([]Usage, error) {
-	c := l.newCall()
-	defer c.release()
-	c.caller = caller
-	if err := c.open(); err != nil {
+	res, err := l.read(ctx, &caller, func(p *plan.Plan) ([]*plan.Limit, error) { return p.Limits, nil })
+	if err != nil {
 		return nil, err
 	}
-	if err := c.read(ctx, c.plan.limits...); err != nil {
+	usage := make([]Usage, 0, len(res.plan.Limits))
+	for i := range res.Lines() {
+		usage = append(usage, Usage{})
+		l.describe(&usage[len(usage)-1], &res.Tally, i)
+	}
+	return usage, nil
+}
+
+// read returns the counts of some limits of the caller's plan.
+func (l *Limiter) read(ctx context.Context, caller *Caller, pick func(*plan.Plan) ([]*plan.Limit, error)) (*result, error) {
+	res := &result{ask: &plainRoute.ask}
+	began, err := l.begin(ctx, res, caller)
+	if err != nil {
 		return nil, err
 	}
-	return c.usage(), nil
+	limits, err := pick(res.plan)
+	if err != nil {
+		return nil, err
+	}
+	ask := nothing.WithMetersOf(res.plan)
+	for _, limit := range limits {
+		ask.Groups = append(ask.Groups, limit.Group)
+	}
+	res.Grow(len(limits))
+	if _, err := l.addCharges(&res.Tally, limits, ask, caller); err != nil {
+		return nil, err
+	}
+	res.Uncount(0)
+	_, err = l.store.Charge(ctx, &res.Tally, began)
+	return res, err
 }
 
-func (c *call) read(ctx context.Context, limits ...*limit) error {
-	for _, l := range limits {
-		c.add(l, 0)
+// correct applies amounts, in turn and in one step, to the open period or the window of
+// the named limit. edit is given its count, and may change the charge.
+func (l *Limiter) correct(ctx context.Context, caller *Caller, name string, edit func(ledger.Charge, *ledger.Count) ([]ledger.Charge, error)) error {
+	res, err := l.read(ctx, caller, func(p *plan.Plan) ([]*plan.Limit, error) {
+		limit := p.Limit(name)
+		if limit == nil {
+			return nil, fmt.Errorf("planlimit: plan %q has no limit %.64q", p.Name, name)
+		}
+		if limit.Kind == plan.Concurrent {
+			return nil, fmt.Errorf("planlimit: %q counts running requests, which end by themselves", name)
+		}
+		return []*plan.Limit{limit}, nil
+	})
+	if err != nil {
+		return err
 	}
-	if _, err := c.send(ctx); err != nil {
-		return storeError(err)
+	// The open period is the stored one, which a changed anchor need not have moved.
+	c, n := res.Charges[0], &res.Counts[0]
+	c.Start, c.End = n.Start, n.End
+	charges, err := edit(c, n)
+	if err != nil {
+		return err
 	}
-	return nil
+	var adjustment tally.Tally
+	adjustment.ResetFor(&res.Tally, res.Time)
+	for i := range charges {
+		adjustment.Add(res.Limits[0], &charges[i])
+	}
+	return l.store.Adjust(ctx, &adjustment)
 }
 
-// Credit takes amount off what the caller has used of the named limit in its
-// open period or window, overage first and never below zero. For a per-key limit
-// that is the usage of the caller's key. To grant more than the plan includes,
-// use an [Override].
+// Credit takes amount off what the caller has used of the named limit in its open
+// period or window, overage first and never below zero. For a per-key limit that is the
+// usage of the caller's key. What grants have paid for stays. To give more than the plan
+// includes, use a [Grant].
 //
 // After an error that is [ledger.ErrPending] the store goes on trying, so do not
 // repeat the credit. After any other, no count has changed.
 func (l *Limiter) Credit(ctx context.Context, caller Caller, limit string, amount int64) error {
-	if !validCount(amount) {
+	if !plan.ValidCount(amount) {
 		return fmt.Errorf("planlimit: the credit is %d: use from 0 to 2^53", amount)
 	}
-	c := l.newCall()
-	defer c.release()
-	c.caller = caller
-	if err := c.open(); err != nil {
-		return err
-	}
-	i := slices.IndexFunc(c.plan.limits, named(limit))
-	if i < 0 {
-		return fmt.Errorf("planlimit: plan %q has no limit %.64q", c.plan.name, limit)
-	}
-	// The open period is the stored one, which a changed anchor does not move.
-	if err := c.read(ctx, c.plan.limits[i]); err != nil {
-		return err
-	}
-	charge, n := &c.req.Charges[0], &c.req.Counts[0]
-	charge.Amount, charge.Start, charge.End = -amount, n.Start, n.End
-	return c.adjust(ctx)
+	return l.correct(ctx, &caller, limit, func(c ledger.Charge, _ *ledger.Count) ([]ledger.Charge, error) {
+		return []ledger.Charge{credit(c, amount)}, nil
+	})
 }
 
-func named(name string) func(*limit) bool {
-	return func(l *limit) bool { return l.name == name }
+// credit returns the charge that takes amount off c's counter. It has no cap on overage,
+// so that it comes off the bill and not off what a cap has waived.
+func credit(c ledger.Charge, amount int64) ledger.Charge {
+	if c.Amount = -amount; c.Kind == ledger.Quota {
+		c.MaxOverage = Unlimited
+	}
+	return c
 }
 
 // Reset is a [Limiter.Credit] of everything that the caller has used of the
 // named limit, overage included.
 func (l *Limiter) Reset(ctx context.Context, caller Caller, limit string) error {
 	return l.Credit(ctx, caller, limit, ledger.MaxCount)
+}
+
+// SetUsage sets what the caller has used of the named quota in its open period, for
+// moving from another limiter and for tests. What exceeds the included amount is
+// overage, if the plan has that. It spends no grant, sends no event, and is safe to repeat.
+func (l *Limiter) SetUsage(ctx context.Context, caller Caller, limit string, used int64) error {
+	if !plan.ValidCount(used) {
+		return fmt.Errorf("planlimit: the usage is %d: use from 0 to 2^53", used)
+	}
+	return l.correct(ctx, &caller, limit, func(c ledger.Charge, n *ledger.Count) ([]ledger.Charge, error) {
+		switch c.Amount = used - n.Granted; {
+		case c.Kind != ledger.Quota:
+			return nil, fmt.Errorf("planlimit: %q is a rolling limit, and SetUsage needs a quota", limit)
+		case c.Amount < 0:
+			return nil, fmt.Errorf("planlimit: grants have paid for %d of %q, so its usage cannot be %d", n.Granted, limit, used)
+		}
+		return []ledger.Charge{credit(c, ledger.MaxCount), c}, nil
+	})
+}
+
+// Erase removes all that this limiter has stored of an account, closed periods and spent
+// grants too, and leaves its name nowhere. Revoke its keys first: a request that comes or
+// settles afterwards stores it afresh. It is safe to repeat.
+func (l *Limiter) Erase(ctx context.Context, account string) error {
+	if err := checkAccount(account); err != nil {
+		return err
+	}
+	return tally.Error(l.backend.Erase(ctx, l.name, account))
 }

@@ -1,10 +1,15 @@
 package planlimit
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
+	"github.com/planlimit/planlimit/internal/header"
+	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/internal/tally"
 	"github.com/planlimit/planlimit/internal/usagepage"
 )
 
@@ -48,20 +53,22 @@ const (
 // kept, of a daily quota marked [Limit.Keep], oldest first and with zeros for idle
 // days. It is null if the plan has no such quota or the caller is anonymous.
 func (l *Limiter) UsageHandler() http.Handler {
-	return &usageHandler{l, newLimit("", PerMinute(usageViews).Named(usageLimitName)), usagepage.New()}
+	l.mustServeHTTP()
+	return &usageHandler{l, plan.Compile(PerMinute(usageViews).Named(usageLimitName).spec), usagepage.New()}
 }
 
 type usageHandler struct {
 	limiter *Limiter
-	views   *limit
+	views   *plan.Limit
 	page    *usagepage.Page
 }
 
 func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	l, ctx := h.limiter, r.Context()
 	h.page.Protect(w.Header())
-	rec := h.limiter.receiptIn(r.Context())
-	if rec != nil {
-		rec.giveBack(r.Context(), isQuota)
+	outer := l.admissionIn(ctx)
+	if outer != nil {
+		outer.update(ctx, func() error { return outer.giveBack(ctx, tally.Quotas) })
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
@@ -69,12 +76,17 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	c := h.limiter.newCall()
-	doc := h.answer(c, r)
-	if c.served() && doc.Body == nil {
-		c.writeRefusal(w, r) // a shadow would serve it, but there is nothing to show
+	ws := l.workspaces.Get().(*workspace)
+	defer l.workspaces.Put(ws)
+	res := ws.newResult(&plainRoute.ask)
+	doc := h.answer(ctx, res, r)
+	if outer == nil { // else observers hear of that decision
+		l.report(ctx, new(l.decision(res)))
+	} else if !l.shadow {
+		header.RemoveLimits(w.Header())
 	}
-	if c.concludeOnce(w, r, rec) && doc.Body != nil {
+	res.unidentified = true // so that a shadow refuses too, as it has nothing to show
+	if l.respond(w, r, res, &ws.scratch) {
 		w.Header().Set("Content-Type", doc.ContentType)
 		w.Header().Set("Content-Length", strconv.Itoa(len(doc.Body)))
 		_, _ = w.Write(doc.Body) // it fails only if the client has gone
@@ -82,44 +94,33 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // answer decides the request and renders its report. If it returns no document,
-// c holds the reason.
-func (h *usageHandler) answer(c *call, r *http.Request) (none usagepage.Document) {
-	ctx := r.Context()
-	caller, err := c.identify(r)
+// res holds the reason.
+func (h *usageHandler) answer(ctx context.Context, res *result, r *http.Request) (none usagepage.Document) {
+	l := h.limiter
+	caller, err := l.identify(r)
 	if err != nil {
-		c.failIdentify(ctx, err)
+		res.failIdentify(ctx, err, l.shadow)
 		return none
 	}
-	c.caller = caller
-	if err := c.open(); err != nil {
-		c.fail(err)
-		return none
-	}
-	c.add(h.views, 1)
-	if c.charge(ctx); c.reason != nil {
-		return none
-	}
-	report, err := c.usageReport(ctx)
+	began, err := l.begin(ctx, res, &caller)
 	if err != nil {
-		c.failStore(ctx, err)
+		res.fail(err)
+		return none
+	}
+	res.setCaller(&caller)
+	res.Add(h.views, &h.views.Charge).Amount = 1
+	if !l.charge(ctx, res, &res.Tally, began) {
+		return none
+	}
+	reading := time.Now()
+	report, err := l.usageReport(ctx, &caller)
+	if res.StoreTime += time.Since(reading); err != nil {
+		res.failStore(ctx, err)
 		return none
 	}
 	doc, err := h.page.Render(r, report)
 	if err != nil {
-		c.fail(fmt.Errorf("planlimit: showing usage: %w", err))
-		return none
+		res.fail(fmt.Errorf("planlimit: showing usage: %w", err))
 	}
 	return doc
-}
-
-// concludeOnce is conclude for a request that may have a receipt already. Its
-// decision is then replaced, so that observers still hear of one.
-func (c *call) concludeOnce(w http.ResponseWriter, r *http.Request, rec *receipt) (served bool) {
-	if rec == nil {
-		return c.conclude(w, r)
-	}
-	defer c.release()
-	rec.mu.Lock()
-	defer rec.mu.Unlock()
-	return rec.amend(w, r, c, false)
 }

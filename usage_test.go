@@ -24,7 +24,7 @@ func TestCredit(t *testing.T) {
 	for _, tt := range tests {
 		g := newRig(t, onePlan(planlimit.PerDay(100), planlimit.PerMonth(10).WithOverage()))
 		g.spend(15)
-		g.caller.BillingAnchor = noon // the open period is still the stored one
+		g.caller.BillingAnchor = noon.AddDate(0, -2, 0) // the open period is still the stored one
 		require.NoError(t, g.Credit(t.Context(), g.caller, "month", tt.credit))
 		g.assertUsed("month", tt.used, tt.overage)
 		g.assertUsed("day", 15, 0)

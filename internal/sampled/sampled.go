@@ -24,6 +24,15 @@ func New(to *slog.Logger) *Logger { return &Logger{to: to, budget: rate.NewLimit
 
 // Error logs err, with the number of errors skipped since the last line.
 func (l *Logger) Error(ctx context.Context, message string, err error) {
+	l.log(ctx, slog.LevelError, message, err)
+}
+
+// Warn is like [Logger.Error], for what has done no harm.
+func (l *Logger) Warn(ctx context.Context, message string, err error) {
+	l.log(ctx, slog.LevelWarn, message, err)
+}
+
+func (l *Logger) log(ctx context.Context, level slog.Level, message string, err error) {
 	if !l.budget.Allow() {
 		l.skipped.Add(1)
 		return
@@ -32,5 +41,5 @@ func (l *Logger) Error(ctx context.Context, message string, err error) {
 	if n := l.skipped.Swap(0); n > 0 {
 		attrs = append(attrs, slog.Int64("skipped", n))
 	}
-	cmp.Or(l.to, slog.Default()).LogAttrs(ctx, slog.LevelError, message, attrs...)
+	cmp.Or(l.to, slog.Default()).LogAttrs(ctx, level, message, attrs...)
 }

@@ -1,10 +1,9 @@
-package planlimit
+package header
 
 import (
 	"math"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,33 +20,22 @@ func TestDecimalMatchesStrconv(t *testing.T) {
 	for random := rand.New(rand.NewPCG(1, 1)); len(numbers) < 50_000; {
 		numbers = append(numbers, random.Int64()>>random.IntN(63))
 	}
-	var s scratch
+	var s Scratch
 	texts := make([]string, len(numbers))
 	for i, n := range numbers {
-		texts[i] = s.decimal(n)
+		texts[i] = s.Decimal(n)
 	}
 	for i, n := range numbers { // afterwards, so that a block used twice would show
 		require.Equal(t, strconv.FormatInt(n, 10), texts[i])
 	}
 }
 
-func TestPrintableASCIISeesEveryByte(t *testing.T) {
-	for at := range 11 {
-		for b := range 256 {
-			s := strings.Repeat("~", at) + string([]byte{byte(b)}) + strings.Repeat(" ", 10-at)
-			require.Equal(t, ' ' <= b && b <= '~', printableASCII(s), "%q", s)
-		}
-	}
-}
-
-var sunk string
-
 func BenchmarkHeaderValue(b *testing.B) {
 	var values []string
 	b.Run("scratch", func(b *testing.B) {
-		var s scratch
+		var s Scratch
 		for n := int64(123_456); b.Loop(); n++ {
-			values = s.value(s.decimal(n))
+			values = s.Value(s.Decimal(n))
 		}
 	})
 	b.Run("strconv", func(b *testing.B) {
@@ -57,3 +45,5 @@ func BenchmarkHeaderValue(b *testing.B) {
 	})
 	sunk = values[0]
 }
+
+var sunk string

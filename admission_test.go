@@ -49,7 +49,7 @@ func TestSettle(t *testing.T) {
 		{"nothing", planlimit.PerMonth(10), 8, 0, 0, 10},
 		{"from nothing", planlimit.PerMonth(10), 0, 4, 0, 6},
 		{"past the limit", planlimit.PerMonth(10), 1, 25, 0, 0},
-		{"into overage, past its cap", planlimit.PerMonth(10).WithOverageCap(5), 1, 25, 15, 0},
+		{"into overage, up to its cap", planlimit.PerMonth(10).WithOverageCap(5), 1, 25, 5, 0},
 		{"out of overage", planlimit.PerMonth(10).WithOverage(), 25, 9, 0, 1},
 	}
 	for _, tt := range tests {

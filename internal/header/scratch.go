@@ -1,4 +1,4 @@
-package planlimit
+package header
 
 import (
 	"encoding/binary"
@@ -7,21 +7,21 @@ import (
 	"strings"
 )
 
-// A scratch makes header values out of blocks that serve many requests, since
+// A Scratch makes header values out of blocks that serve many requests, since
 // allocating them singly costs more than the decision does. It hands out each
 // part of a block once, so a response owns its values as usual.
-type scratch struct {
+type Scratch struct {
 	block  *[127]string // with the allocator's header, 2 KiB
 	unused int          // of block
 	texts  strings.Builder
-	buffer []byte // for whatever is being formatted
+	Buffer []byte // for whatever is being formatted
 
 	lastUnix     int64
 	lastUnixText string
 }
 
 // values returns make([]string, n).
-func (s *scratch) values(n int) []string {
+func (s *Scratch) values(n int) []string {
 	if s.unused < n {
 		s.block, s.unused = new([127]string), len(s.block)
 	}
@@ -29,22 +29,22 @@ func (s *scratch) values(n int) []string {
 	return s.block[s.unused:][:n:n]
 }
 
-// value returns []string{text}.
-func (s *scratch) value(text string) []string {
+// Value returns []string{text}.
+func (s *Scratch) Value(text string) []string {
 	v := s.values(1)
 	v[0] = text
 	return v
 }
 
-// text returns string(b).
-func (s *scratch) text(b []byte) string {
+// Text returns string(b).
+func (s *Scratch) Text(b []byte) string {
 	start := s.reserve(len(b))
 	s.texts.Write(b)
 	return s.texts.String()[start:]
 }
 
-// reserve makes room for n bytes of text, and returns where they will start.
-func (s *scratch) reserve(n int) int {
+// reserve makes space for n bytes of text, and returns where they will start.
+func (s *Scratch) reserve(n int) int {
 	if s.texts.Cap()-s.texts.Len() < n {
 		s.texts.Reset()
 		s.texts.Grow(1024)
@@ -52,14 +52,14 @@ func (s *scratch) reserve(n int) int {
 	return s.texts.Len()
 }
 
-// decimal returns strconv.FormatInt(n, 10).
-func (s *scratch) decimal(n int64) string {
+// Decimal returns strconv.FormatInt(n, 10).
+func (s *Scratch) Decimal(n int64) string {
 	if n < 100 {
 		return strconv.FormatInt(n, 10) // which has the small ones ready
 	}
 	if n >= 1e8 {
 		var digits [20]byte
-		return s.text(strconv.AppendInt(digits[:0], n, 10))
+		return s.Text(strconv.AppendInt(digits[:0], n, 10))
 	}
 	var digits [8]byte
 	start, word := s.reserve(len(digits)), eightDigits(uint64(n))
@@ -81,10 +81,10 @@ func eightDigits(n uint64) uint64 {
 	return tens | (twos-10*tens)<<8
 }
 
-// unixText is decimal for a time, which is mostly the same as the last one.
-func (s *scratch) unixText(seconds int64) string {
+// unixText is Decimal for a time, which is mostly the same as the last one.
+func (s *Scratch) unixText(seconds int64) string {
 	if seconds != s.lastUnix || s.lastUnixText == "" {
-		s.lastUnix, s.lastUnixText = seconds, s.decimal(seconds)
+		s.lastUnix, s.lastUnixText = seconds, s.Decimal(seconds)
 	}
 	return s.lastUnixText
 }

@@ -1,0 +1,238 @@
+// Package tally holds what one request charges to one account and what the store
+// says of that, and changes it afterwards.
+package tally
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/planlimit/planlimit/internal/count"
+	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/ledger"
+)
+
+// A Tally is a request to the store, with the limit that each charge comes from.
+// A limit's own charge and those attached to it are a line, known by the index of
+// the first.
+type Tally struct {
+	ledger.Request
+	Limits []*plan.Limit
+
+	Time      int64         // of the counts, in Unix nanoseconds
+	StoreTime time.Duration // spent waiting for them
+
+	changed bool
+	lease   *lease // nil unless holds are being renewed
+}
+
+// Reset empties t and keeps its memory, for a request at the given time.
+func (t *Tally) Reset(limiter, account string, clock ledger.Clock, now int64) {
+	t.Limiter, t.Account, t.Key, t.Clock = limiter, account, ledger.Key{}, clock
+	t.Time, t.Now, t.Anonymous, t.Degraded = now, now/int64(time.Second), false, false
+	t.Charges, t.Counts, t.Limits, t.changed, t.lease = t.Charges[:0], t.Counts[:0], t.Limits[:0], false, nil
+}
+
+// ResetFor empties t for another request to the account of other.
+func (t *Tally) ResetFor(other *Tally, now int64) {
+	t.Reset(other.Limiter, other.Account, other.Clock, now)
+	t.Key, t.Anonymous = other.Key, other.Anonymous
+}
+
+// Grow makes space for n more charges.
+func (t *Tally) Grow(n int) {
+	t.Charges, t.Counts, t.Limits = slices.Grow(t.Charges, n), slices.Grow(t.Counts, n), slices.Grow(t.Limits, n)
+}
+
+// Add appends a copy of c, and returns it. Its count is for the store to fill in.
+func (t *Tally) Add(l *plan.Limit, c *ledger.Charge) *ledger.Charge {
+	n := len(t.Charges)
+	if n == cap(t.Charges) || n == cap(t.Counts) || n == cap(t.Limits) {
+		t.Grow(1)
+	}
+	t.Charges, t.Counts, t.Limits = t.Charges[:n+1], t.Counts[:n+1], t.Limits[:n+1]
+	t.Charges[n], t.Limits[n] = *c, l
+	return &t.Charges[n]
+}
+
+// Uncount makes the charges from first on such as the store has counted nothing for.
+func (t *Tally) Uncount(first int) {
+	for i := first; i < len(t.Charges); i++ {
+		c := &t.Charges[i]
+		c.Amount, t.Counts[i] = 0, ledger.Count{Start: c.Start, End: c.End}
+	}
+}
+
+// end returns the index after the last charge of line i.
+func (t *Tally) end(i int) int {
+	end := i + 1
+	for end < len(t.Limits) && t.Limits[end] == t.Limits[i] {
+		end++
+	}
+	return end
+}
+
+// Lines yields each line and its limit.
+func (t *Tally) Lines() iter.Seq2[int, *plan.Limit] {
+	return func(yield func(int, *plan.Limit) bool) {
+		for i, l := range t.Limits {
+			if (i == 0 || t.Limits[i-1] != l) && l != ticket && !yield(i, l) {
+				return
+			}
+		}
+	}
+}
+
+// Holds reports whether t has set anything aside.
+func (t *Tally) Holds() bool {
+	for i := range t.Charges {
+		if c := &t.Charges[i]; c.Kind == ledger.Hold && c.Amount > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Attachments sums up the holds and grants of a line.
+type Attachments struct {
+	Want    int64 // what the request holds
+	Held    int64 // by all requests
+	Credit  int64 // what is left of the grants
+	Grants  int   // how many there are
+	Crowded bool  // the request was refused only because of holds
+}
+
+// Attachments returns those of line i.
+func (t *Tally) Attachments(i int) (a Attachments) {
+	for j := i + 1; j < len(t.Limits) && t.Limits[j] == t.Limits[i]; j++ {
+		if c, n := &t.Charges[j], &t.Counts[j]; c.Kind == ledger.Hold {
+			a.Want, a.Held, a.Crowded = c.Amount, n.Used, n.Refused
+		} else {
+			a.Credit, a.Grants = a.Credit+count.Room(c.Max, n), a.Grants+1
+		}
+	}
+	return a
+}
+
+// A Balance is how much a limit allows, grants included, and how much of that is
+// neither used nor held. Both may be [ledger.Unlimited].
+type Balance struct{ Total, Left int64 }
+
+// Balances returns the balance of line i before overage, and that at which it refuses.
+func (t *Tally) Balances(i int) (included, hard Balance) {
+	c, n := &t.Charges[i], &t.Counts[i]
+	endless := Balance{ledger.Unlimited, ledger.Unlimited}
+	if c.Max == ledger.Unlimited {
+		return endless, endless
+	}
+	a := t.Attachments(i)
+	included = Balance{c.Max + n.Granted + a.Credit, max(0, count.Room(c.Max, n)+a.Credit-a.Held)}
+	if c.MaxOverage == ledger.Unlimited {
+		return included, endless
+	}
+	return included, Balance{included.Total + c.MaxOverage, max(0, count.Left(c, n)+a.Credit-a.Held)}
+}
+
+// Warns reports whether quota i has used so many percent of what it includes. One
+// that includes nothing is pay as you go, and never warns.
+func (t *Tally) Warns(i int, included Balance, percent int64) bool {
+	n := &t.Counts[i]
+	return included.Total > 0 && included.Total != ledger.Unlimited && n.Used-n.Overage >= Share(included.Total, percent)
+}
+
+// Share returns so many percent of n, rounded up.
+func Share(n, percent int64) int64 { return n/100*percent + (n%100*percent+99)/100 }
+
+// Refused reports whether line i kept the request out.
+func (t *Tally) Refused(i int) bool { return t.Counts[i].Refused || t.Attachments(i).Crowded }
+
+// holdWait is the wait for a hold, which may be released at any time.
+const holdWait = time.Second
+
+// ResetAt returns when line i next gives something back or, if it refused, when the
+// request would fit, in Unix nanoseconds.
+func (t *Tally) ResetAt(i int) int64 {
+	switch n, kind := &t.Counts[i], t.Charges[i].Kind; {
+	case kind == ledger.Hold, i+1 < len(t.Counts) && t.Counts[i+1].Refused && t.Limits[i+1] == t.Limits[i]:
+		return t.Time + int64(holdWait)
+	case kind == ledger.Window:
+		return t.Time + int64(n.Reset)
+	default:
+		return n.End * int64(time.Second)
+	}
+}
+
+// Exceeds reports whether want is more than c's limit admits in a whole period or
+// window, without grants.
+func Exceeds(c *ledger.Charge, want int64) bool {
+	return want > c.Max && want-c.Max > c.MaxOverage
+}
+
+// Blame returns the line that refused with the longest wait, and of equals the one
+// with the longer period, or -1. The wait is zero if only more credit would help.
+func (t *Tally) Blame() (worst int, wait time.Duration) {
+	worst = -1
+	for i, l := range t.Lines() {
+		if !t.Refused(i) {
+			continue
+		}
+		if a := t.Attachments(i); l.IsQuota() && Exceeds(&t.Charges[i], t.Charges[i].Amount+a.Want-a.Credit) {
+			return i, 0
+		}
+		if worst < 0 || cmp.Or(cmp.Compare(t.ResetAt(i), t.ResetAt(worst)), cmp.Compare(l.Kind, t.Limits[worst].Kind)) > 0 {
+			worst, wait = i, max(1, time.Duration(t.ResetAt(i)-t.Time))
+		}
+	}
+	return worst, wait
+}
+
+// A Summary picks out the lines that a response shows. Those of meters and of
+// concurrency limits have headers of their own.
+type Summary struct {
+	// Tightest is nearest to refusing: it has the least left, then the latest reset.
+	Tightest   Pick
+	Day, Month Pick // of the finite quotas, those with the least left before overage
+	Warning    bool
+	More       bool // there are lines with headers of their own, or grants
+}
+
+// A Pick is a line, or -1 for none, and its balance.
+type Pick struct {
+	Line int
+	Balance
+}
+
+// NoPick is the Pick of no line.
+var NoPick = Pick{-1, Balance{ledger.Unlimited, ledger.Unlimited}}
+
+// Summarize fills in s.
+func (t *Tally) Summarize(s *Summary, warnPercent int64) {
+	s.Tightest, s.Day, s.Month, s.Warning, s.More = NoPick, NoPick, NoPick, false, false
+	for i, l := range t.Limits {
+		if t.Charges[i].Kind >= ledger.Hold {
+			s.More = true
+			continue
+		}
+		included, hard := t.Balances(i)
+		if l.IsQuota() {
+			s.Warning = s.Warning || t.Warns(i, included, warnPercent)
+		}
+		switch {
+		case l.Headers != nil:
+			continue
+		case l.Kind == plan.Daily && included.Left < s.Day.Left:
+			s.Day = Pick{i, included}
+		case l.Kind == plan.Monthly && included.Left < s.Month.Left:
+			s.Month = Pick{i, included}
+		}
+		if t.Tighter(Pick{i, hard}, s.Tightest) {
+			s.Tightest = Pick{i, hard}
+		}
+	}
+}
+
+// Tighter reports whether a is nearer to refusing than b.
+func (t *Tally) Tighter(a, b Pick) bool {
+	return a.Left < b.Left || a.Left == b.Left && b.Line >= 0 && t.ResetAt(a.Line) > t.ResetAt(b.Line)
+}

@@ -1,0 +1,89 @@
+package planlimit
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/internal/tally"
+)
+
+// HoldFor makes a request a job, which outlives it and even the process. Its holds
+// last for d, whatever becomes of the request, and then lapse unbilled. Keep
+// [Decision.Token] with the job, to settle or cancel it through [Limiter.Resume].
+// That works until a day after d, so a job that runs late is still billed.
+func HoldFor(d time.Duration) RouteOption {
+	return func(rt *route) {
+		if rt.ask.HoldFor = d; d == 0 {
+			rt.ask.HoldFor = -1 // which is refused, where zero would be no job
+		}
+	}
+}
+
+// Token returns what [Limiter.Resume] needs to settle a job. It is text of about 300
+// bytes for each limit, and safe in a URL. It names the account and has no key or other
+// secret, but whoever has it can settle the job, so it is not for the customer.
+//
+// It is empty unless the decision admitted a request with [HoldFor], and that is not
+// settled yet.
+func (d Decision) Token() string {
+	a := d.admission
+	if a == nil {
+		return ""
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.reason != nil || a.settled || a.ask.HoldFor == 0 {
+		return ""
+	}
+	// The job may settle any meter, in a process that knows nothing of the caller. Only a
+	// bad label can fail here, and then its limit counts under the empty value.
+	_ = a.extend(a.ask.WithMetersOf(a.plan))
+	job := tally.Job{Plan: a.plan.Name, Ask: *a.ask, Tallies: []*tally.Tally{&a.Tally}, Admitted: a.admitted}
+	if a.shared != nil {
+		job.Tallies = append(job.Tallies, a.shared)
+	}
+	if anchor := a.caller.BillingAnchor; !anchor.IsZero() {
+		job.Anchor = new(anchor.Unix())
+	}
+	return job.Token()
+}
+
+// Resume returns the decision that a token came from, for any replica to settle or
+// cancel. However many resume it, only one can do so. It gives an error for a token
+// that is damaged, spent or another limiter's.
+//
+// The decision's caller has only its account, plan, anchor and key digest, and its
+// usage is as it was when the job was admitted.
+func (l *Limiter) Resume(ctx context.Context, token string) (Decision, error) {
+	job, err := tally.ParseToken(token)
+	if err != nil {
+		return Decision{}, err
+	}
+	a := &admission{limiter: l, decided: true, ended: true}
+	a.Tally, a.ask, a.admitted, a.counted = *job.Tallies[0], &job.Ask, job.Admitted, true
+	if a.Clock = l.clock; len(job.Tallies) > 1 {
+		a.shared = job.Tallies[1]
+		a.shared.Limiter, a.shared.Account, a.shared.Clock = sharedPrefix+l.name, sharedAccount, l.clock
+	}
+	if a.Limiter != l.name {
+		return Decision{}, fmt.Errorf("planlimit: the job's token is from the limiter %.64q, and this is %q", a.Limiter, l.name)
+	}
+	if err := checkAccount(a.Account); err != nil {
+		return Decision{}, err
+	}
+	if err := l.store.CheckTicket(ctx, &a.Tally); err != nil {
+		return Decision{}, err
+	}
+	a.plan = &plan.Plan{Name: job.Plan, Limits: slices.Compact(slices.Clone(a.Limits))}
+	a.caller = Caller{Account: a.Account, Plan: job.Plan, Anonymous: a.Anonymous, digest: a.Key}
+	if job.Anchor != nil {
+		a.caller.BillingAnchor = time.Unix(*job.Anchor, 0).In(l.zone)
+	}
+	a.Summarize(&a.summary, l.warnPercent)
+	d := l.decision(&a.result)
+	d.admission = a
+	return d, nil
+}
