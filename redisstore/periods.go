@@ -11,8 +11,6 @@ import (
 	"github.com/planlimit/planlimit/ledger"
 )
 
-const listPage = 500 // accounts
-
 // Periods implements planlimit.Store. SCAN may repeat a key, so a listing of all
 // accounts remembers their names until it ends. On Cluster it fails if slots
 // move meanwhile.
@@ -45,7 +43,7 @@ func (b *backend) eachAccount(ctx context.Context, limiter, account string, visi
 	}
 	seen := map[string]struct{}{}
 	for _, p := range primaries {
-		scan := scanner{client: p.client, pattern: keyPrefix + globEscaper.Replace(limiter) + ":{*", page: listPage}
+		scan := scanner{client: p.client, pattern: keyPrefix + globEscaper.Replace(limiter) + ":{*", page: 500, most: 10_000}
 		for last := false; !last; {
 			var keys, unseen []string
 			if keys, last, err = scan.next(ctx); err != nil {

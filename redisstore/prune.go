@@ -37,7 +37,7 @@ func (b *backend) Prune(ctx context.Context) (time.Duration, error) {
 // prunePrimary scans the given number of pages, not counting those that are
 // largely garbage, and reports whether it has reached the end of p's keys.
 func (b *backend) prunePrimary(ctx context.Context, p primary, pages int) (finished bool, err error) {
-	scan := scanner{client: p.client, pattern: keyPrefix + "*{*", page: prunePage}
+	scan := scanner{client: p.client, pattern: keyPrefix + "*{*", page: prunePage, most: 5000}
 	if scan.cursor, err = b.client.HGet(ctx, cursorsKey, p.addr).Uint64(); err != nil && !errors.Is(err, redis.Nil) {
 		return false, err
 	}

@@ -127,12 +127,10 @@ type scanner struct {
 	client  redis.Cmdable
 	pattern string
 	page    int64 // how many keys a page should have
+	most    int64 // to look at for a page; 10,000 keep the server from others for about 5 ms
 	cursor  uint64
 	count   int64
 }
-
-// maxScanCount keeps the server from others for about two milliseconds.
-const maxScanCount = 5000
 
 // next returns a page, and whether it is the last.
 func (s *scanner) next(ctx context.Context) (keys []string, last bool, err error) {
@@ -140,6 +138,6 @@ func (s *scanner) next(ctx context.Context) (keys []string, last bool, err error
 	if keys, s.cursor, err = s.client.Scan(ctx, s.cursor, s.pattern, s.count).Result(); err != nil {
 		return nil, false, err
 	}
-	s.count = min(s.count*s.page/max(int64(len(keys)), 1), maxScanCount)
+	s.count = min(s.count*s.page/max(int64(len(keys)), 1), s.most)
 	return keys, s.cursor == 0, nil
 }
