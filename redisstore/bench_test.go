@@ -59,22 +59,32 @@ func BenchmarkRequests(b *testing.B) {
 	for _, kind := range []struct {
 		name     string
 		accounts int
+		jobs     int // that the first account has open
 		charges  func(account int) []ledger.Charge
 		then     func(*ledger.Request) []ledger.Charge
 	}{
-		{"plain", 10_000, func(int) []ledger.Charge { return plain(today) }, nil},
-		{"own anchors", 10_000, func(account int) []ledger.Charge { return plain(today - int64(account)) }, nil},
-		{"refunded", 10_000, func(int) []ledger.Charge { return plain(today) }, refund},
-		{"10 labels", 1, labelled(10), nil},
-		{"10,000 labels", 1, labelled(10_000), nil},
-		{"meters", 10_000, meters, settle},
-		{"meters of one account", 1, meters, settle},
+		{"plain", 10_000, 0, func(int) []ledger.Charge { return plain(today) }, nil},
+		{"own anchors", 10_000, 0, func(account int) []ledger.Charge { return plain(today - int64(account)) }, nil},
+		{"refunded", 10_000, 0, func(int) []ledger.Charge { return plain(today) }, refund},
+		{"10 labels", 1, 0, labelled(10), nil},
+		{"10,000 labels", 1, 0, labelled(10_000), nil},
+		{"meters", 10_000, 0, meters, settle},
+		{"meters among 10 jobs", 1, 10, meters, settle},
+		{"meters among 1,000 jobs", 1, 1000, meters, settle},
 	} {
 		b.Run(kind.name, func(b *testing.B) {
 			client := testserver.RedisClient(b, testserver.Redis(b).Addr)
 			store, err := redisstore.New(client)
 			require.NoError(b, err)
 			defer store.Close()
+			for i := range kind.jobs {
+				job := []ledger.Charge{hold("job:", 1), hold("usd", 9000), hold("concurrent", 1)}
+				job[0].Label = strconv.Itoa(i)
+				for j := range job {
+					job[j].Window = time.Hour+time.Duration(i)*3*time.Second
+				}
+				require.NoError(b, store.Adjust(b.Context(), request("0", job...)))
+			}
 			serverSeconds := func() (sum float64) {
 				for _, name := range []string{"used_cpu_user", "used_cpu_sys"} {
 					seconds, _ := strconv.ParseFloat(client.InfoMap(b.Context(), "cpu").Item("CPU", name), 64)

@@ -198,6 +198,20 @@ func TestClusterTakesManyAccountsInOneCommand(t *testing.T) {
 	}
 }
 
+// A command for many accounts reaches the log and replicas as one transaction
+// across slots.
+func TestClusterRestartsFromItsLog(t *testing.T) {
+	t.Parallel()
+	servers := testserver.RedisClusterOf(t, 1, "appendonly yes", "appendfsync always")
+	s := remotetest.NewService(t, open(t, clusterClient(t, servers)), planlimit.PerMonth(1e6))
+	load := remotetest.StartLoad(t, 16, func(i int) int { return s.Status(strconv.Itoa(i)) })
+	load.Await(http.StatusOK, 300)
+	served := load.Stop()[http.StatusOK]
+	servers[0].Stop()
+	servers[0].Start()
+	s.AwaitUsed("", served)
+}
+
 // unknownFlag makes a server refuse the script that crosses slots, as one that only
 // imitates Redis Cluster may.
 type unknownFlag struct{ refusals atomic.Int64 }

@@ -137,3 +137,26 @@ func TestOldReplicaLeavesFormat2Alone(t *testing.T) {
 		assert.Equal(t, before, client.HGetAll(t.Context(), key).Val(), account)
 	}
 }
+
+// An old replica finds a period only by the end that it had, so it cannot reach one
+// that has been cut short.
+func TestOldReplicaAfterANewSubscription(t *testing.T) {
+	client, store := start(t)
+	old := newOldReplica(t, client)
+	month := func(now, anchor, amount int64) *ledger.Request {
+		return extras(now, ledger.Charge{Name: "month", Amount: amount, Max: 1000, Start: anchor, End: anchor + 5000, Keep: 1e6, Anchor: anchor})
+	}
+	old.send(month(extrasStart, extrasStart, 100), false)
+	_, err := store.Charge(t.Context(), month(extrasCut, extrasCut, 1))
+	require.NoError(t, err)
+	old.send(month(extrasCut, extrasStart, 10), false)
+	old.send(month(extrasCut, extrasStart, 20), true)
+	old.send(month(extrasCut, extrasStart, -5), true)
+
+	used := map[int64]int64{}
+	for p, err := range store.Periods(t.Context(), ledger.Query{Limiter: "extras", Through: math.MaxInt64, Now: extrasCut}) {
+		require.NoError(t, err)
+		used[p.End] = p.Used
+	}
+	assert.Equal(t, map[int64]int64{extrasCut: 100, extrasCut + 5000: 31}, used, "what it adds counts once, and its refund is dropped")
+}

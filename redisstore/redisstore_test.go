@@ -48,11 +48,9 @@ func request(account string, charges ...ledger.Charge) *ledger.Request {
 	return &ledger.Request{Account: account, Now: time.Now().Unix(), Charges: charges, Counts: make([]ledger.Count, len(charges))}
 }
 
-func adjust(t *testing.T, store *redisstore.Store, account string, charges ...ledger.Charge) []ledger.Count {
+func adjust(t *testing.T, store *redisstore.Store, account string, charges ...ledger.Charge) {
 	t.Helper()
-	r := request(account, charges...)
-	require.NoError(t, store.Adjust(t.Context(), r))
-	return r.Counts
+	require.NoError(t, store.Adjust(t.Context(), request(account, charges...)))
 }
 
 func keyOf(s *remotetest.Service, account string) string {

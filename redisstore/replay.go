@@ -30,7 +30,8 @@ type counter struct {
 
 // read takes the reports on the charges of op.
 func (p *replay) read(a *answer, op *remote.Op) {
-	charges := append(p.request.Charges[:0], op.Charges...)
+	charges := p.request.Charges[:0]
+	charges = append(charges, op.Charges...)
 	p.request = op.Request
 	p.request.Charges = charges
 	if missing := len(charges) - len(p.counters); missing > 0 {

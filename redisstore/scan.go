@@ -127,7 +127,7 @@ type scanner struct {
 	client  redis.Cmdable
 	pattern string
 	page    int64 // how many keys a page should have
-	most    int64 // to look at for a page; 10,000 keep the server from others for about 5 ms
+	most    int64 // to look at for a page; 10,000 keep the server from others for 5 to 7 ms
 	cursor  uint64
 	count   int64
 }

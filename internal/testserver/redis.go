@@ -57,14 +57,15 @@ func RedisCluster(t T) []*Server {
 	return RedisClusterOf(t, 3)
 }
 
-// RedisClusterOf starts a number of primaries that share the slots.
-func RedisClusterOf(t T, primaries int) []*Server {
+// RedisClusterOf starts a number of primaries that share the slots, with the given
+// further settings.
+func RedisClusterOf(t T, primaries int, settings ...string) []*Server {
 	t.Helper()
 	const slots = 16384
 	ctx := context.Background()
 	var servers []*Server
 	for i := range primaries {
-		server := joinCluster(t, servers, i+1)
+		server := joinCluster(t, servers, i+1, settings...)
 		must(t, RedisClient(t, server.Addr).ClusterAddSlotsRange(ctx, i*slots/primaries, (i+1)*slots/primaries-1).Err())
 		servers = append(servers, server)
 	}
@@ -89,10 +90,12 @@ func RedisClusterReplica(t T, cluster []*Server, primary int) *Server {
 }
 
 // joinCluster starts a node without slots, and has the others meet it.
-func joinCluster(t T, others []*Server, epoch int) *Server {
+func joinCluster(t T, others []*Server, epoch int, settings ...string) *Server {
 	t.Helper()
 	ctx, bus := context.Background(), portOf(FreeAddr(t))
-	server := Redis(t, "cluster-enabled yes", "cluster-port "+bus, "cluster-announce-ip 127.0.0.1", "repl-diskless-sync-delay 0")
+	server := Redis(t, append([]string{
+		"cluster-enabled yes", "cluster-port " + bus, "cluster-announce-ip 127.0.0.1", "repl-diskless-sync-delay 0",
+	}, settings...)...)
 	must(t, RedisClient(t, server.Addr).Do(ctx, "CLUSTER", "SET-CONFIG-EPOCH", epoch).Err())
 	for _, other := range others {
 		must(t, RedisClient(t, other.Addr).Do(ctx, "CLUSTER", "MEET", "127.0.0.1", portOf(server.Addr), bus).Err())
