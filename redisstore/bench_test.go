@@ -81,7 +81,7 @@ func BenchmarkRequests(b *testing.B) {
 				job := []ledger.Charge{hold("job:", 1), hold("usd", 9000), hold("concurrent", 1)}
 				job[0].Label = strconv.Itoa(i)
 				for j := range job {
-					job[j].Window = time.Hour+time.Duration(i)*3*time.Second
+					job[j].Window = time.Hour + time.Duration(i)*3*time.Second
 				}
 				require.NoError(b, store.Adjust(b.Context(), request("0", job...)))
 			}
