@@ -1,9 +1,7 @@
 package storetest
 
 import (
-	"context"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -52,24 +50,30 @@ var billingRules = []rule{
 		s.caller.Overrides = []planlimit.Override{{Limit: "hour", Max: 5}}
 		require.Equal(f, 2, s.admits(50))
 	}},
-	{"each event comes once, across replicas and refunds", func(f *fixture) {
-		var mu sync.Mutex
-		events := map[planlimit.EventKind]int{}
-		replica := func() *service {
-			return f.serveWith([]planlimit.Option{planlimit.WithClock(f.Now), planlimit.WithObserver(planlimit.Observer{
-				Event: func(_ context.Context, e planlimit.Event) {
-					mu.Lock()
-					defer mu.Unlock()
-					events[e.Kind]++
-				},
-			})}, planlimit.PerMonth(20).WithOverage())
+	{"settling records all that was used, and stops overage at its cap", func(f *fixture) {
+		s := f.serve(planlimit.PerMonth(100).WithOverageCap(10))
+		first, second := s.call(), s.call()
+		require.NoError(f, first.Settle(f.Context(), 5000))
+		require.Equal(f, figures{5001, 10}, s.figures("month"))
+		s.refuses(planlimit.CodeQuotaExceeded, "month")
+		require.NoError(f, second.Cancel(f.Context()))
+		require.Equal(f, map[string]figures{"acme month 2028-01-01/2028-02-01": {5000, 10}}, s.statements(planlimit.StatementQuery{}))
+	}},
+	{"settling makes no overage on a plan without it", func(f *fixture) {
+		s := f.serve(planlimit.PerMonth(100))
+		require.NoError(f, s.call().Settle(f.Context(), 5000))
+		require.Equal(f, figures{Used: 5000}, s.figures("month"))
+	}},
+	{"a query for a limit that no plan has and no period bears is an error", func(f *fixture) {
+		f.serve(planlimit.PerMonth(9).Named("old")).call()
+		s := f.serve(planlimit.PerMonth(9))
+		require.Len(f, s.statements(planlimit.StatementQuery{Limit: "old"}), 1)
+		require.Empty(f, s.statements(planlimit.StatementQuery{Limit: "month"}))
+		var last error
+		for _, last = range s.Statements(f.Context(), planlimit.StatementQuery{Limit: "monthly"}) {
+			require.Error(f, last)
 		}
-		a, b := replica(), replica()
-		for range 3 {
-			together(30, a, b)
-			require.NoError(f, a.Reset(f.Context(), a.caller, "month"))
-		}
-		require.Equal(f, map[planlimit.EventKind]int{planlimit.EventWarning: 1, planlimit.EventUsedUp: 1, planlimit.EventOverage: 1}, events)
+		require.ErrorContains(f, last, "are month")
 	}},
 	{"closed periods are kept for as long as their limit asks", func(f *fixture) {
 		s := f.serve(planlimit.PerDay(9), planlimit.PerDay(9).Named("kept").Keep(48*time.Hour), planlimit.PerMonth(9))

@@ -15,6 +15,12 @@ import (
 	"github.com/planlimit/planlimit/ledger"
 )
 
+var modelRules = []rule{
+	{"any requests give what a plain list of admissions gives", matchesModel},
+	{"and so they do with holds, grants, labels and new subscriptions", matchesModelWithExtras},
+	{"requests made together give what they would in turn", matchesModelTogether},
+}
+
 // A trial sends seeded random requests for one account to a store and a model.
 type trial struct {
 	*fixture
