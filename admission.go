@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"sync"
+	"sync/atomic"
 
 	"github.com/planlimit/planlimit/internal/events"
 	"github.com/planlimit/planlimit/internal/plan"
@@ -18,33 +18,69 @@ import (
 // change it. Observers and the log are called only while it is unlocked, since they
 // may call FromContext.
 type admission struct {
-	limiter         *Limiter
-	outer           *admission // of a limiter mounted further out
-	billedElsewhere bool       // by a limiter further out that keeps no admission
+	limiter *Limiter
+	caller  Caller // without its key
 
 	mu sync.Mutex
 	result
-	decided bool
-	settled bool // or cancelled, or refunded
-	ended   bool // its handler or Decide has returned, and observers have heard of it
+	settled  bool // or cancelled, or refunded
+	reported bool // to observers, as its handler or Decide has returned
 
-	open      *events.Open
+	open      *events.Open       // nil unless events wait for it
 	crossings []*events.Crossing // that it has noted
 	stop      func() bool        // keeps the end of Decide's context from settling it
-
-	// A usual plan's charges fit here, which saves three allocations.
-	charges [3]ledger.Charge
-	counts  [3]ledger.Count
-	limits  [3]*plan.Limit
 }
 
-func (a *admission) init(l *Limiter, caller *Caller) {
-	a.limiter, a.Charges, a.Counts, a.Limits = l, a.charges[:0], a.counts[:0], a.limits[:0]
-	if len(caller.Key) > maxKeyBytes {
-		a.caller = *caller // to be refused
-	} else {
-		a.setCaller(caller)
+// newAdmission keeps a copy of res.
+func (l *Limiter) newAdmission(res *result, caller *Caller, open *events.Open) *admission {
+	a := &admission{limiter: l, caller: *caller, result: *res, open: open}
+	a.Own()
+	a.keyless(&a.caller)
+	a.begin()
+	return a
+}
+
+// begin follows up the store's answer.
+func (a *admission) begin() {
+	a.note(&a.Tally)
+	if a.holds() {
+		if a.limiter.store.Renew(&a.Tally); a.shared != nil {
+			a.limiter.store.Renew(a.shared)
+		}
 	}
+}
+
+// A savedResult is a plain admission in a quarter of the memory, since its charges can
+// be made again. That saves a billed request a third of its time.
+type savedResult struct {
+	caller            Caller
+	plan              *plan.Plan
+	ask               *plan.Ask
+	admitted, counted int64 // times
+	counts            [3]ledger.Count
+}
+
+// save reports whether s can stand for res.
+func (s *savedResult) save(res *result, caller *Caller) bool {
+	if res.reason != nil || res.summary.More || res.shared != nil || res.Degraded ||
+		len(res.Counts) > len(s.counts) || caller.Labels != nil {
+		return false
+	}
+	s.caller, s.plan, s.ask, s.admitted, s.counted = *caller, res.plan, res.ask, res.admitted, res.Time
+	res.keyless(&s.caller)
+	copy(s.counts[:], res.Counts)
+	return true
+}
+
+func (s *savedResult) restore(l *Limiter) *admission {
+	a := &admission{limiter: l, caller: s.caller, result: l.newResult()}
+	a.Start(s.caller.Account, s.admitted)
+	a.plan, a.ask, a.admitted, a.Anonymous, a.counted = s.plan, s.ask, s.admitted, s.caller.Anonymous, true
+	_, _ = l.makeCharges(&a.result, &a.caller, nil) // as it did before
+	copy(a.Counts, s.counts[:])
+	a.Time = s.counted
+	a.Summarize(&a.summary, l.warnPercent)
+	return a
 }
 
 // update runs f with a locked. Its error is that of a change which nobody will repeat,
@@ -81,57 +117,37 @@ func (a *admission) batchSize() (maxBatch int, admitted bool) {
 	if a.reason != nil {
 		return 0, false
 	}
-	return a.maxBatch(), true
+	return a.maxBatch(&a.caller), true
 }
 
-// decide makes the request's decision, or refuses it for bad input. It reports whether
-// there was an earlier one, which it has then given back.
-func (a *admission) decide(ctx context.Context, ask *plan.Ask, bad error) (again bool) {
+// decideAgain gives the request's charges back and decides it anew for a route. It
+// reports whether there was any call for that.
+func (a *admission) decideAgain(ctx context.Context, rt *route, ended *atomic.Bool) (decided bool) {
 	a.update(ctx, func() error {
-		l := a.limiter
-		if again, a.decided = a.decided, true; again {
-			switch {
-			case a.reason != nil, bad == nil && ask.Equal(a.ask):
-				return nil
-			case a.ended: // a timeout has answered, and the handler runs on
-				a.reason, a.err, a.counted = canceled, context.Canceled, false
-				return nil
-			}
-			if err := a.change(ctx, &nothing, tally.Everything); err != nil {
-				a.failStore(ctx, err)
-				return err
-			}
-		}
-		storeTime := a.StoreTime
-		a.reset(ask)
-		if a.StoreTime, a.settled = storeTime, false; bad != nil {
-			a.fail(bad)
+		if decided = a.reason == nil && (rt.err != nil || !rt.ask.Equal(a.ask)); !decided {
 			return nil
 		}
-		if l.events != nil && a.open == nil {
-			a.open = new(events.Open)
-		}
-		if l.decide(ctx, &a.result, &a.caller, a.open); a.reason != nil {
+		if ended.Load() { // a timeout has answered, and the handler runs on
+			a.reason, a.err, a.counted = canceled, context.Canceled, false
 			return nil
 		}
-		if a.note(&a.Tally); ask.HoldFor == 0 {
-			if l.store.Renew(&a.Tally); a.shared != nil {
-				l.store.Renew(a.shared)
-			}
+		if err := a.change(ctx, a.ask.Zero(), tally.Everything); err != nil {
+			a.failStore(ctx, err)
+			return err
 		}
+		a.shared, a.counted, a.settled = nil, false, false
+		a.limiter.decide(ctx, &a.result, &a.caller, rt, a.open)
+		a.begin()
 		return nil
 	})
-	return again
+	return decided
 }
-
-// nothing is what a request asks for once it has been given back.
-var nothing plan.Ask
 
 // change is [Limiter.change] for a locked admission.
 func (a *admission) change(ctx context.Context, ask *plan.Ask, reach tally.Reach) error {
-	l, ch := a.limiter, tally.Change{Ask: ask, Reach: reach}
+	l, ch := a.limiter, tally.Change{Ask: ask, Reach: reach, Anchor: a.caller.BillingAnchor}
 	if l.events != nil {
-		ch.Applied = func(adjustment *tally.Tally) { a.note(adjustment) }
+		ch.Applied = a.note
 	}
 	if err := l.change(ctx, &a.result, &ch); err != nil {
 		return err
@@ -146,7 +162,7 @@ func (a *admission) change(ctx context.Context, ask *plan.Ask, reach tally.Reach
 }
 
 func (a *admission) note(t *tally.Tally) {
-	a.crossings = append(a.crossings, a.limiter.noteCrossings(t, &a.caller)...)
+	a.crossings = append(a.crossings, a.limiter.noteCrossings(&a.result, t, &a.caller)...)
 }
 
 // giveBack takes the request off quotas, or off every limit.
@@ -156,6 +172,10 @@ func (a *admission) giveBack(ctx context.Context, reach tally.Reach) error {
 	}
 	a.settled = true
 	return a.change(ctx, a.ask.Zero(), reach)
+}
+
+func (a *admission) refund(ctx context.Context) {
+	a.update(ctx, func() error { return a.giveBack(ctx, tally.Quotas) })
 }
 
 // revoke refuses a request that has been admitted. Unless the fault is the client's,
@@ -181,55 +201,33 @@ func (a *admission) chargeReserved(ctx context.Context) error {
 	return a.change(ctx, a.ask.Used(), tally.Amounts)
 }
 
-// holds reports whether a has holds that end with it, as those of a job do not.
-func (a *admission) holds() bool {
-	return a.reason == nil && a.ask.HoldFor == 0 && (a.Holds() || a.shared != nil && a.shared.Holds())
-}
-
-// end finishes an HTTP request whose client got the given status.
-func (a *admission) end(ctx context.Context, status int) {
-	l := a.limiter
-	a.mu.Lock()
-	admitted := a.decided && a.reason == nil
-	a.mu.Unlock()
-
-	// Hanging up makes many handlers fail, so it must not earn a refund.
-	refund := admitted && l.refund != nil && l.refund(status) && !errors.Is(ctx.Err(), context.Canceled)
-	a.update(ctx, func() error {
-		switch {
-		case !a.decided: // a function of the route has panicked
-			a.reset(&nothing)
-			a.fail(&Refusal{Status: http.StatusInternalServerError, Code: CodeInternal})
-			return nil
-		case refund:
-			return a.giveBack(ctx, tally.Quotas)
-		}
-		return a.chargeReserved(ctx)
-	})
-	a.finish(ctx, l.observers != nil)
-}
-
-// finish marks a as ended and, if wanted, reports and returns its decision.
-func (a *admission) finish(ctx context.Context, wanted bool) (d Decision) {
-	a.mu.Lock()
-	if a.ended = true; a.open != nil {
-		a.open.Close()
-		a.open = nil
+// end finishes an HTTP request.
+func (a *admission) end(ctx context.Context, refund bool) {
+	if refund {
+		a.refund(ctx)
+	} else {
+		a.update(ctx, func() error { return a.chargeReserved(ctx) })
 	}
-	if wanted {
-		d = a.limiter.decision(&a.result)
-	}
-	a.mu.Unlock()
 	if a.limiter.observers != nil {
-		a.limiter.report(ctx, &d)
+		a.report(ctx)
 	}
+}
+
+// report tells observers of a request that has ended, and returns its decision.
+func (a *admission) report(ctx context.Context) Decision {
+	a.mu.Lock()
+	a.open.Close()
+	a.open, a.reported = nil, true
+	d := a.limiter.decision(&a.result, &a.caller)
+	a.mu.Unlock()
+	a.limiter.report(ctx, &d)
 	return d
 }
 
 // detach returns the decision of Decide. There is no handler to wait for, so observers
 // hear of it at once, and again if it changes.
 func (a *admission) detach(ctx context.Context) Decision {
-	d := a.finish(ctx, true)
+	d := a.report(ctx)
 	d.admission = a
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -247,13 +245,13 @@ func (a *admission) detach(ctx context.Context) Decision {
 func (a *admission) revise(ctx context.Context, f func() error) error {
 	l := a.limiter
 	a.mu.Lock()
-	if !a.ended || l.observers == nil {
+	if !a.reported || l.observers == nil {
 		defer a.mu.Unlock()
 		return f()
 	}
-	before := l.decision(&a.result)
+	before := l.decision(&a.result, &a.caller)
 	err := f()
-	after, crossings := l.decision(&a.result), a.crossings
+	after, crossings := l.decision(&a.result, &a.caller), a.crossings
 	a.mu.Unlock()
 
 	if err == nil && (after.Cost != before.Cost || !maps.Equal(after.Amounts, before.Amounts)) {

@@ -114,10 +114,12 @@ func (l *Limiter) Check(caller Caller) error {
 	table := l.table.Load()
 	now, _ := l.store.Clock.Read()
 	problems := []error{checkAccount(caller.Account), caller.checkKey()}
-	if table.Plan(caller.Plan) == nil {
+	p := table.Plan(caller.Plan)
+	if p == nil {
+		p = new(plan.Plan)
 		problems = append(problems, caller.unknownPlan())
 	}
-	caller.inspect(table, now, func(problem error, _ harm) { problems = append(problems, problem) })
+	caller.inspect(table, p, now, func(problem error, _ harm) { problems = append(problems, problem) })
 	for _, name := range slices.Sorted(maps.Keys(caller.Labels)) {
 		problems = append(problems, plan.CheckLabel(name, caller.Labels[name]))
 	}
@@ -169,14 +171,14 @@ const (
 )
 
 // inspect reports the problems of c's overrides and grants at now, in Unix nanoseconds.
-func (c *Caller) inspect(table *plan.Table, now int64, report func(error, harm)) {
+func (c *Caller) inspect(table *plan.Table, p *plan.Plan, now int64, report func(error, harm)) {
 	problem := func(h harm, what, name, text string) {
 		report(fmt.Errorf("planlimit: account %.256q: %s %.128q: %s", c.Account, what, name, text), h)
 	}
 	for i := range c.Overrides {
 		o := &c.Overrides[i]
-		limit, badAmount := table.Limit(o.Limit), harmless
-		if o.Limit != plan.BatchName && (limit == nil || limit.Shared) {
+		badAmount := harmless
+		if p.Limit(o.Limit) == nil && o.Limit != plan.BatchName && table.Limit(o.Limit) == nil {
 			problem(stale, "override of", o.Limit, "no plan has a limit of that name for one account")
 		} else if !plan.ValidAmount(o.Max) && inForce(o.From, o.Until, now) {
 			badAmount = fatal
@@ -222,6 +224,11 @@ func inForce(from, until time.Time, now int64) bool {
 	return !t.Before(from) && (until.IsZero() || t.Before(until))
 }
 
+// isPlain reports whether c's plan applies to it as it stands.
+func (c *Caller) isPlain() bool {
+	return len(c.Overrides)+len(c.Grants) == 0 && c.BillingAnchor.IsZero() && !c.Anonymous
+}
+
 // override returns the override of the named limit that is in force at now, or nil.
 func (c *Caller) override(name string, now int64) *Override {
 	for i := len(c.Overrides) - 1; i >= 0; i-- {
@@ -249,8 +256,9 @@ func (c *Caller) hasGrants(limit *plan.Limit) bool {
 	return limit.IsQuota() && slices.ContainsFunc(c.Grants, func(g Grant) bool { return g.Limit == limit.Name })
 }
 
-// addGrants attaches those in force on a quota, in the order in which they are spent.
-func (c *Caller) addGrants(t *tally.Tally, limit *plan.Limit) {
+// attachGrants attaches those in force to a line, in the order in which they are spent.
+func (c *Caller) attachGrants(t *tally.Tally, line int) {
+	limit := t.Limits[line]
 	grants := make([]*Grant, 0, 8)
 	for i := range c.Grants {
 		if g := &c.Grants[i]; g.Limit == limit.Name && inForce(g.From, g.Until, t.Time) {
@@ -264,6 +272,6 @@ func (c *Caller) addGrants(t *tally.Tally, limit *plan.Limit) {
 		return a.Until.Compare(b.Until)
 	})
 	for _, g := range grants {
-		t.Add(limit, &ledger.Charge{Kind: ledger.Grant, Name: limit.Name, Label: g.ID, Max: g.Amount})
+		t.Attach(line, g.ID, g.Amount)
 	}
 }

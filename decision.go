@@ -57,7 +57,7 @@ type Decision struct {
 	Previous *Decision
 
 	admission *admission // what the methods act on
-	innermost *admission // where Settle looks for shadow limiters
+	innermost *exchange  // where Settle looks for shadow limiters
 }
 
 // Amounts are amounts by meter.
@@ -92,11 +92,10 @@ type result struct {
 	tally.Tally              // the account's charges, and their counts
 	shared      *tally.Tally // those of shared limits, if there are any
 	ask         *plan.Ask
-	plan        *plan.Plan // nil unless the caller is valid
-	admitted    int64      // the Unix second of the decision
+	plan        *plan.Plan
+	admitted    int64 // when the charges were made, in Unix nanoseconds
 	summary     tally.Summary
 	outcome
-	caller Caller // set only where a Decision is needed
 }
 
 // An outcome says why a request is refused. That of an admission is zero, but for counted.
@@ -107,20 +106,22 @@ type outcome struct {
 	err     error         // the cause, if that is not a limit
 	wait    time.Duration // until the request would fit; 0 if waiting cannot help
 
+	badCaller    bool // so the result has no plan or account
 	counted      bool // the store has answered, so the counts and the summary hold
 	unidentified bool // there is no caller, whom even a shadow needs
 }
 
-func (res *result) reset(ask *plan.Ask) {
-	res.ask, res.plan, res.shared, res.StoreTime, res.Degraded = ask, nil, nil, 0, false
-	res.outcome = outcome{}
+func (l *Limiter) newResult() (res result) {
+	res.Limiter, res.Clock = l.name, l.clock
+	return res
 }
 
-// setCaller keeps a copy of the caller, with the digest in place of the key.
-func (res *result) setCaller(caller *Caller) {
-	res.caller = *caller
-	if res.caller.Key, res.caller.digest = "", res.Key; res.plan == nil || res.Key == (digest{}) {
-		res.caller.digest = caller.keyDigest()
+// reset readies res for another request. It writes no pointer that it need not, as
+// each costs a barrier while the collector runs.
+func (res *result) reset() {
+	res.StoreTime, res.Degraded, res.counted, res.unidentified = 0, false, false, false
+	if res.reason != nil || res.shared != nil {
+		res.outcome, res.shared = outcome{}, nil
 	}
 }
 
@@ -151,7 +152,7 @@ func (res *result) fail(err error) {
 
 // failIdentify refuses a request for which the identify function gave err.
 func (res *result) failIdentify(ctx context.Context, err error, shadow bool) {
-	if res.unidentified = true; ctx.Err() != nil && errors.Is(err, ctx.Err()) && !shadow {
+	if res.unidentified, res.badCaller = true, true; ctx.Err() != nil && errors.Is(err, ctx.Err()) && !shadow {
 		res.failStore(ctx, err)
 	} else {
 		res.fail(err)
@@ -167,18 +168,23 @@ func (res *result) failStore(ctx context.Context, err error) {
 	}
 }
 
+// holds reports whether the request has holds that end with it, as those of a job do not.
+func (res *result) holds() bool {
+	return res.reason == nil && (res.summary.More && res.Holds() || res.shared != nil && res.shared.Holds()) && res.ask.HoldFor == 0
+}
+
 // serves reports whether a request goes on to its handler.
 func (l *Limiter) serves(o *outcome) bool { return o.reason == nil || l.shadow && !o.unidentified }
 
-// decision returns res as a Decision.
-func (l *Limiter) decision(res *result) (d Decision) {
+// decision returns res as a Decision. The caller is from [result.keyless].
+func (l *Limiter) decision(res *result, caller *Caller) (d Decision) {
 	d.Limiter, d.Allowed, d.RetryAfter, d.StoreTime = l.name, l.serves(&res.outcome), res.wait, res.StoreTime
 	d.Err, d.Canceled, d.Degraded = res.err, res.reason == canceled, res.Degraded
 	if res.reason != nil {
 		d.Code = res.reason.code
 	}
-	if res.plan != nil {
-		d.Caller, d.MaxBatch = res.caller, res.maxBatch()
+	if !res.badCaller {
+		d.Caller, d.MaxBatch = *caller, res.maxBatch(caller)
 	}
 	if !res.counted {
 		return d
@@ -210,6 +216,18 @@ func (l *Limiter) decision(res *result) (d Decision) {
 	return d
 }
 
+// keyless replaces the key of res's caller, a copy that is to be kept, with its digest.
+func (res *result) keyless(caller *Caller) {
+	switch {
+	case res.badCaller:
+		*caller = Caller{}
+	case res.Key != digest{}:
+		caller.Key, caller.digest = "", res.Key
+	default:
+		caller.Key, caller.digest = "", caller.keyDigest()
+	}
+}
+
 // raise returns a with at least n of the meter. It stays nil while all are zero.
 func (a Amounts) raise(meter string, n int64) Amounts {
 	if n > a[meter] {
@@ -221,8 +239,8 @@ func (a Amounts) raise(meter string, n int64) Amounts {
 	return a
 }
 
-func (res *result) maxBatch() int {
-	if o := res.caller.override(plan.BatchName, res.Time); o != nil {
+func (res *result) maxBatch(caller *Caller) int {
+	if o := caller.override(plan.BatchName, res.Time); o != nil {
 		return int(min(o.Max, math.MaxInt))
 	}
 	return res.plan.MaxBatch

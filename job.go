@@ -39,9 +39,9 @@ func (d Decision) Token() string {
 		return ""
 	}
 	// The job may settle any meter, in a process that knows nothing of the caller. Only a
-	// bad label can fail here, and then its limit counts under the empty value.
+	// bad label can fail here, and then the job settles the meters that it has named.
 	_ = a.extend(a.ask.WithMetersOf(a.plan))
-	job := tally.Job{Plan: a.plan.Name, Ask: *a.ask, Tallies: []*tally.Tally{&a.Tally}, Admitted: a.admitted}
+	job := tally.Job{Plan: a.plan.Name, Ask: *a.ask, Tallies: []*tally.Tally{&a.Tally}, Admitted: a.admitted / int64(time.Second)}
 	if a.shared != nil {
 		job.Tallies = append(job.Tallies, a.shared)
 	}
@@ -62,8 +62,8 @@ func (l *Limiter) Resume(ctx context.Context, token string) (Decision, error) {
 	if err != nil {
 		return Decision{}, err
 	}
-	a := &admission{limiter: l, decided: true, ended: true}
-	a.Tally, a.ask, a.admitted, a.counted = *job.Tallies[0], &job.Ask, job.Admitted, true
+	a := &admission{limiter: l, reported: true}
+	a.Tally, a.ask, a.admitted, a.counted = *job.Tallies[0], &job.Ask, job.Admitted*int64(time.Second), true
 	if a.Clock = l.clock; len(job.Tallies) > 1 {
 		a.shared = job.Tallies[1]
 		a.shared.Limiter, a.shared.Account, a.shared.Clock = sharedPrefix+l.name, sharedAccount, l.clock
@@ -83,7 +83,7 @@ func (l *Limiter) Resume(ctx context.Context, token string) (Decision, error) {
 		a.caller.BillingAnchor = time.Unix(*job.Anchor, 0).In(l.zone)
 	}
 	a.Summarize(&a.summary, l.warnPercent)
-	d := l.decision(&a.result)
+	d := l.decision(&a.result, &a.caller)
 	d.admission = a
 	return d, nil
 }

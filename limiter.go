@@ -1,6 +1,7 @@
 package planlimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +10,12 @@ import (
 	"time"
 
 	"github.com/planlimit/planlimit/internal/body"
+	"github.com/planlimit/planlimit/internal/calendar"
 	"github.com/planlimit/planlimit/internal/events"
+	"github.com/planlimit/planlimit/internal/header"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/sampled"
 	"github.com/planlimit/planlimit/internal/tally"
-	"github.com/planlimit/planlimit/ledger"
 )
 
 // A Limiter decides requests by their callers' plans. It is safe for concurrent
@@ -26,6 +28,7 @@ type Limiter struct {
 	events   *events.Tracker // nil unless an observer wants them
 
 	table      atomic.Pointer[plan.Table]
+	plain      *route // of Handler
 	hasRoutes  atomic.Bool
 	workspaces sync.Pool
 
@@ -50,7 +53,8 @@ func New(store Store, plans Plans, identify Identify, opts ...Option) (*Limiter,
 	l := &Limiter{config: c, identify: identify, backend: store, log: sampled.New(c.logger), staleLog: sampled.New(c.logger)}
 	l.store.Backend, l.store.Timeout, l.store.Timed = store, c.storeTimeout, c.observers != nil
 	l.store.Clock.Replaced, l.store.Calendar.Zone, l.bodies.Max = c.clock, c.zone, c.bodyMemory
-	l.workspaces.New = func() any { return new(workspace) }
+	l.plain = &route{ask: plan.Ask{Cost: 1}, templates: new(tally.Templates)}
+	l.workspaces.New = func() any { return &workspace{result: l.newResult()} }
 	if isMemory {
 		l.store.Memory = inProcess.engine
 	}
@@ -81,6 +85,17 @@ func (l *Limiter) SetPlans(plans Plans) error {
 	return nil
 }
 
+// A workspace is the memory that a request borrows.
+type workspace struct {
+	result  result
+	scratch header.Scratch
+}
+
+func (ws *workspace) newResult() *result {
+	ws.result.reset()
+	return &ws.result
+}
+
 // Decide decides and charges one call without HTTP, for a queue worker or an RPC
 // interceptor. It takes the options of a route, but for those that need a request.
 //
@@ -90,15 +105,17 @@ func (l *Limiter) SetPlans(plans Plans) error {
 // What the call holds ([Reserve], [Concurrent]) lasts until it is settled or
 // cancelled, or until ctx ends, when it is charged what it reserved.
 func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption) (Decision, error) {
-	rt, err := &plainRoute, error(nil)
+	ws := l.workspaces.Get().(*workspace)
+	res, rt := ws.newResult(), l.plain
 	if len(opts) > 0 {
-		if rt = newRoute(&plainRoute.ask, opts); rt.variesByRequest() || rt.records != nil {
-			err = errors.New("planlimit: CostFunc, PerRequest and Batch need an HTTP request: use Cost and Decision.MaxBatch")
-		}
+		rt = newRoute(&rt.ask, opts)
 	}
-	a := new(admission)
-	a.init(l, &caller)
-	a.decide(ctx, &rt.ask, err)
+	if rt.readsBody() {
+		rt.err = errors.New("planlimit: CostFunc, PerRequest and Batch need an HTTP request: use Cost and Decision.MaxBatch")
+	}
+	l.decide(ctx, res, &caller, rt, nil)
+	a := l.newAdmission(res, &caller, nil)
+	l.workspaces.Put(ws)
 	d := a.detach(ctx)
 	if d.Allowed {
 		return d, nil
@@ -106,19 +123,16 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 	return d, d.Err
 }
 
-// decide charges the caller's limits with what res asks for, and fills in the rest
-// of res. open, unless nil, is told of the charges before the store is.
-func (l *Limiter) decide(ctx context.Context, res *result, caller *Caller, open *events.Open) {
+// decide charges the caller's limits with what the route asks for, and fills in res.
+// open, unless nil, is told of the charges before the store is.
+func (l *Limiter) decide(ctx context.Context, res *result, caller *Caller, rt *route, open *events.Open) {
 	began, err := l.begin(ctx, res, caller)
-	if err != nil {
-		res.fail(err)
-		return
+	if res.ask = &rt.ask; err == nil && rt.templates == nil {
+		err = cmp.Or(rt.err, l.table.Load().CheckAsk(res.ask))
 	}
-	impossible, err := l.addCharges(&res.Tally, res.plan.Limits, res.ask, caller)
-	if err == nil && res.plan.Shared != nil {
-		res.shared = new(tally.Tally)
-		res.shared.Reset(sharedPrefix+l.name, sharedAccount, l.clock, res.Time)
-		_, err = l.addCharges(res.shared, res.plan.Shared, res.ask, &Caller{Labels: caller.Labels})
+	impossible := -1
+	if err == nil {
+		impossible, err = l.makeCharges(res, caller, rt.templates)
 	}
 	switch {
 	case err != nil:
@@ -126,9 +140,6 @@ func (l *Limiter) decide(ctx context.Context, res *result, caller *Caller, open 
 	case impossible >= 0:
 		l.refuseImpossible(ctx, res, impossible, began)
 	default:
-		if res.ask.HoldFor > 0 {
-			res.AddTicket(res.ask.HoldFor)
-		}
 		if open != nil {
 			l.events.Track(open, &res.Tally)
 		}
@@ -138,14 +149,14 @@ func (l *Limiter) decide(ctx context.Context, res *result, caller *Caller, open 
 	}
 }
 
-// begin checks the caller and what it asks for, and gives res its plan, account and
-// time. It returns that time on the monotonic clock.
+// begin checks the caller, and gives res its plan, account and time. It returns that
+// time on the monotonic clock.
 func (l *Limiter) begin(ctx context.Context, res *result, caller *Caller) (began int64, err error) {
 	table := l.table.Load()
 	now, began := l.store.Clock.Read()
 	p, err := caller.planIn(table)
 	if err == nil && len(caller.Overrides)+len(caller.Grants) > 0 {
-		caller.inspect(table, now, func(problem error, h harm) {
+		caller.inspect(table, p, now, func(problem error, h harm) {
 			if h == fatal {
 				err = problem
 			} else if h == stale {
@@ -153,71 +164,76 @@ func (l *Limiter) begin(ctx context.Context, res *result, caller *Caller) (began
 			}
 		})
 	}
-	if err != nil {
-		return 0, err
-	}
-	res.Reset(l.name, caller.Account, l.clock, now)
-	res.plan, res.admitted, res.Anonymous = p, res.Now, caller.Anonymous
-	if res.ask != &plainRoute.ask {
-		err = table.CheckAsk(res.ask)
+	if res.badCaller = err != nil; err == nil {
+		res.Start(caller.Account, now)
+		res.plan, res.admitted, res.Anonymous = p, now, caller.Anonymous
 	}
 	return began, err
 }
 
-// addCharges adds to t a line for each of the limits that applies, as it stands for
-// the caller at t's time. It returns the first that no wait could make fit, or -1.
-func (l *Limiter) addCharges(t *tally.Tally, limits []*plan.Limit, ask *plan.Ask, caller *Caller) (impossible int, err error) {
-	impossible = -1
-	for _, limit := range limits {
-		amount, held, applies := ask.Of(limit)
-		if !applies {
-			continue
+// makeCharges gives res a line for each limit of its plan that applies. It returns the
+// first that no wait could make fit, or -1.
+func (l *Limiter) makeCharges(res *result, caller *Caller, templates *tally.Templates) (impossible int, err error) {
+	today := l.store.Calendar.Today(res.Now)
+	if templates == nil {
+		res.Clear()
+		res.AddLines(res.plan.Limits, res.ask, today)
+	} else {
+		template := templates.Get(res.plan, res.ask, today)
+		ready := template.Ready && caller.isPlain() && res.plan.Shared == nil && res.ask.HoldFor == 0
+		if res.Load(template, ready); ready {
+			if template.PerKey {
+				res.Key = caller.keyDigest()
+			}
+			return -1, nil
 		}
-		line, c := len(t.Charges), t.Add(limit, &limit.Charge)
+	}
+	if err := l.personalize(&res.Tally, res.ask, caller, today); err != nil {
+		return -1, err
+	}
+	if res.ask.HoldFor > 0 {
+		res.AddTicket(res.ask.HoldFor)
+	}
+	if res.plan.Shared != nil {
+		res.shared = new(tally.Tally)
+		res.shared.Limiter, res.shared.Clock = sharedPrefix+l.name, l.clock
+		res.shared.Start(sharedAccount, res.Time)
+		res.shared.AddLines(res.plan.Shared, res.ask, today)
+		err = l.personalize(res.shared, res.ask, &Caller{Labels: caller.Labels}, today)
+	}
+	return res.Impossible(caller.hasGrants), err
+}
+
+// personalize applies the caller's key, overrides, anchor, labels and grants to t's lines.
+func (l *Limiter) personalize(t *tally.Tally, ask *plan.Ask, caller *Caller, today *calendar.Today) error {
+	for i := 0; i < len(t.Charges); i = t.End(i) {
+		c, limit := &t.Charges[i], t.Limits[i]
+		if limit.PerKey && t.Key == (digest{}) {
+			t.Key = caller.keyDigest()
+		}
 		if o := caller.override(limit.Name, t.Time); o != nil {
 			c.Max = o.Max
 		}
-		if c.Amount = amount; limit.IsQuota() {
-			l.store.SetPeriod(c, limit, &caller.BillingAnchor, t.Now)
+		if limit.Kind == plan.Monthly {
+			l.store.SetMonth(c, caller.BillingAnchor, today, t.Now)
 		}
 		if caller.Anonymous {
 			c.Keep = 0
 		}
-		if limit.PerKey && t.Key == (ledger.Key{}) {
-			t.Key = caller.keyDigest()
-		}
-		if impossible < 0 && tally.Exceeds(c, max(amount, 1)) && !caller.hasGrants(limit) {
-			impossible = line
-		}
 		if limit.Label != "" {
-			if c.Label, err = caller.label(limit.Label, ask); err != nil {
-				return -1, err
+			value, err := caller.label(limit.Label, ask)
+			if err != nil {
+				return err
+			}
+			for j := i; j < t.End(i); j++ {
+				t.Charges[j].Label = value
 			}
 		}
-		if limit.Headers != nil {
-			addHold(t, limit, c, held, ask.HoldFor)
-		}
 		if len(caller.Grants) > 0 && limit.IsQuota() {
-			caller.addGrants(t, limit)
+			caller.attachGrants(t, i)
 		}
 	}
-	return impossible, nil
-}
-
-// addHold completes c, the last charge of t, for a limit that holds count against.
-func addHold(t *tally.Tally, limit *plan.Limit, c *ledger.Charge, held bool, ttl time.Duration) {
-	if ttl == 0 {
-		ttl = tally.HoldTTL
-	}
-	switch amount := c.Amount; {
-	case limit.Kind == plan.Concurrent:
-		c.Window = ttl
-	case held:
-		c.Amount = 0
-		t.AddHold(limit, c.Label, amount, ttl)
-	default:
-		t.AddHold(limit, c.Label, 0, ttl) // to see those of other requests
-	}
+	return nil
 }
 
 // charge has the store decide t, which is one of res's tallies.
@@ -240,10 +256,7 @@ func (l *Limiter) charge(ctx context.Context, res *result, t *tally.Tally, began
 // refuseImpossible refuses a request that asks for more than the line ever allows.
 // It spends nothing, and still reads the counts for its headers.
 func (l *Limiter) refuseImpossible(ctx context.Context, res *result, line int, began int64) {
-	for i := range res.Charges {
-		res.Charges[i].Amount = 0
-	}
-	if l.charge(ctx, res, &res.Tally, began) {
+	if res.Uncount(); l.charge(ctx, res, &res.Tally, began) {
 		res.Counts[line].Refused = true
 		res.refuseBy(&res.Tally, line, notAllowed, 0)
 	}
@@ -269,7 +282,7 @@ func (l *Limiter) chargeShared(ctx context.Context, res *result) {
 // change applies ch to an admitted result. Settling, cancelling, refunding and giving
 // a refused request back all come this way.
 func (l *Limiter) change(ctx context.Context, res *result, ch *tally.Change) error {
-	ch.Admitted, ch.Anchor = res.admitted, res.caller.BillingAnchor
+	ch.Admitted = res.admitted / int64(time.Second)
 	if err := l.store.Change(ctx, &res.Tally, ch); err != nil {
 		return err
 	}

@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/planlimit/planlimit/internal/body"
+	"github.com/planlimit/planlimit/internal/events"
 	"github.com/planlimit/planlimit/internal/header"
-	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/status"
+	"github.com/planlimit/planlimit/internal/tally"
 )
 
 // Middleware is [New] and [Limiter.Handler] in one line. Like [http.Handle], it
@@ -37,7 +41,7 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 		if l.skip != nil && l.skip(r) {
 			next.ServeHTTP(w, r)
 		} else {
-			l.serve(w, r, next, &plainRoute)
+			l.serve(w, r, next, l.plain)
 		}
 	})
 }
@@ -53,21 +57,24 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 // route that must pass a used-up quota goes outside it.
 func (l *Limiter) Route(opts ...RouteOption) func(http.Handler) http.Handler {
 	l.mustServeHTTP()
-	rt := newRoute(&plainRoute.ask, opts)
+	rt := newRoute(&l.plain.ask, opts)
+	rt.templates = new(tally.Templates)
 	l.setUp.Lock()
 	defer l.setUp.Unlock()
 	if err := l.table.Load().CheckAsk(&rt.ask); err != nil {
 		panic(err)
 	}
-	l.routes = append(l.routes, &rt.ask)
+	if !slices.ContainsFunc(l.routes, rt.ask.Equal) {
+		l.routes = append(l.routes, &rt.ask)
+	}
 	l.hasRoutes.Store(true)
 
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if a := l.admissionIn(r.Context()); a == nil {
+			if x := l.exchangeIn(r.Context()); x == nil {
 				l.serve(w, r, next, rt)
 			} else {
-				a.enter(w, r, next, newRoute(a.asked(), rt.opts))
+				x.serveAgain(w, r, next, rt)
 			}
 		})
 	}
@@ -77,26 +84,43 @@ func (l *Limiter) Route(opts ...RouteOption) func(http.Handler) http.Handler {
 func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
 	ctx := r.Context()
 	caller, err := l.identify(r)
-	outer := innermostAdmission(ctx)
-	if err == nil && l.mayChange(&caller, outer) {
-		l.serveChangeable(w, r, next, rt, &caller, outer)
+	var buffer *body.Buffer
+	if err == nil && rt.readsBody() {
+		r, buffer = l.bodies.New(r, caller.Account, rt.maxBody)
+		defer buffer.Free()
+		rt = rt.forRequest(r, buffer)
+	}
+
+	// A handler that settles a shadow further out means to settle this limiter too.
+	outer := innermostExchange(ctx)
+	changeable := l.inContext || l.hasRoutes.Load() || outer != nil && outer.limiter.shadow
+	var open *events.Open
+	if changeable && l.events != nil {
+		open = new(events.Open)
+	}
+	ws := l.workspaces.Get().(*workspace)
+	res := ws.newResult()
+	if err != nil {
+		res.failIdentify(ctx, err, l.shadow)
+	} else {
+		l.decide(ctx, res, &caller, rt, open)
+	}
+
+	if l.serves(&res.outcome) && (changeable || res.holds()) {
+		x := l.newExchange(r, res, &caller, open)
+		x.outer, x.billedElsewhere = outer, l.shadow && header.Counted(w.Header())
+		l.respond(w, r, res, &ws.scratch)
+		l.workspaces.Put(ws)
+		x.serve(w, next, rt, buffer)
 		return
 	}
 
 	// Nothing can change this request's charges, so it leaves no trace and allocates nothing.
-	ws := l.workspaces.Get().(*workspace)
-	res := ws.newResult(&rt.ask)
-	if err != nil {
-		res.failIdentify(ctx, err, l.shadow)
-	} else {
-		l.decide(ctx, res, &caller, nil)
-	}
 	if l.observers != nil {
-		res.setCaller(&caller)
-		if res.reason == nil {
-			l.noteCrossings(&res.Tally, &res.caller)
-		}
-		l.report(ctx, new(l.decision(res)))
+		open.Close()
+		res.keyless(&caller)
+		l.noteCrossings(res, &res.Tally, &caller)
+		l.report(ctx, new(l.decision(res, &caller)))
 	}
 	served := l.respond(w, r, res, &ws.scratch)
 	l.workspaces.Put(ws)
@@ -105,129 +129,119 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 	}
 }
 
-// mayChange reports whether anything can change a request's charges once it is
-// admitted. A handler that settles a shadow further out means to settle this too.
-func (l *Limiter) mayChange(caller *Caller, outer *admission) bool {
-	if l.inContext || l.hasRoutes.Load() || outer != nil && outer.limiter.shadow {
-		return true
-	}
-	p := l.table.Load().Plan(caller.Plan)
-	return p != nil && p.Concurrent
-}
-
-// An exchange is all that a request with an admission needs, in one allocation. It
-// is that request's context.
+// An exchange is an admitted request whose charges can still change. It is that
+// request's context, and holds its copy, so that it takes one allocation.
 type exchange struct {
 	context.Context
-	admission
 	request http.Request
 	watcher status.Watcher
+
+	limiter         *Limiter
+	outer           *exchange // of a limiter mounted further out
+	billedElsewhere bool      // by a limiter further out that has no exchange
+	ended           atomic.Bool
+	needsEnd        atomic.Bool // it may have holds or observers
+
+	// Most admissions are never looked at again, so one is made only when it is asked for.
+	once      sync.Once
+	admission *admission
+	saved     savedResult
 }
 
-type admissionKey struct{}
+func (l *Limiter) newExchange(r *http.Request, res *result, caller *Caller, open *events.Open) *exchange {
+	x := &exchange{Context: r.Context(), limiter: l}
+	x.request = *r.WithContext(x)
+	if l.observers != nil || !x.saved.save(res, caller) {
+		x.admission = l.newAdmission(res, caller, open)
+		x.needsEnd.Store(true)
+	}
+	return x
+}
+
+func (x *exchange) admitted() *admission {
+	x.once.Do(func() {
+		if x.admission == nil {
+			x.admission = x.saved.restore(x.limiter)
+		}
+	})
+	return x.admission
+}
+
+type exchangeKey struct{}
 
 func (x *exchange) Value(key any) any {
-	if key == (admissionKey{}) {
-		return &x.admission
+	if key == (exchangeKey{}) {
+		return x
 	}
 	return x.Context.Value(key)
 }
 
-func innermostAdmission(ctx context.Context) *admission {
-	a, _ := ctx.Value(admissionKey{}).(*admission)
-	return a
+func innermostExchange(ctx context.Context) *exchange {
+	x, _ := ctx.Value(exchangeKey{}).(*exchange)
+	return x
 }
 
-// admissionIn returns l's admission of the request with that context, or nil.
-func (l *Limiter) admissionIn(ctx context.Context) *admission {
-	a := innermostAdmission(ctx)
-	for a != nil && a.limiter != l {
-		a = a.outer
+// exchangeIn returns l's exchange for the request with that context, or nil.
+func (l *Limiter) exchangeIn(ctx context.Context) *exchange {
+	x := innermostExchange(ctx)
+	for x != nil && x.limiter != l {
+		x = x.outer
 	}
-	return a
+	return x
 }
 
-// serveChangeable serves a request with an admission in its context, and ends that
-// however the handler does.
-func (l *Limiter) serveChangeable(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, caller *Caller, outer *admission) {
-	ctx := r.Context()
-	x := &exchange{Context: ctx}
-	x.init(l, caller)
-	x.outer, x.billedElsewhere = outer, l.shadow && header.Counted(w.Header())
-	x.request = *r.WithContext(x)
+// serve calls next, and ends the admission however next ends.
+func (x *exchange) serve(w http.ResponseWriter, next http.Handler, rt *route, buffer *body.Buffer) {
+	l, ctx := x.limiter, x.Context
 	if l.refund != nil {
 		x.watcher.ResponseWriter = w
 		w = x.watcher.Writer()
 	}
-
 	sent := http.StatusInternalServerError // unless next returns
-	defer func() { x.end(ctx, sent) }()
-	x.enter(w, &x.request, next, rt)
+	defer func() {
+		x.ended.Store(true)
+		// Hanging up makes many handlers fail, so it must not earn a refund.
+		refund := l.refund != nil && l.refund(sent) && !errors.Is(ctx.Err(), context.Canceled)
+		if refund || x.needsEnd.Load() {
+			x.admitted().end(ctx, refund)
+		}
+	}()
+	x.pass(w, &x.request, next, rt, buffer)
 	if l.refund != nil {
 		sent = x.watcher.Status(ctx)
 	}
 }
 
-// enter decides a request for a route, and passes it to next if it is served.
-func (a *admission) enter(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
+// serveAgain decides an admitted request anew for a route, with the options of both.
+func (x *exchange) serveAgain(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
+	x.needsEnd.Store(true)
+	a := x.admitted()
+	if asked := a.asked(); asked != &x.limiter.plain.ask {
+		rt = newRoute(asked, rt.opts)
+	}
 	var buffer *body.Buffer
-	var err error
-	if rt.records != nil || rt.variesByRequest() && r.Body != nil && r.Body != http.NoBody {
-		buffer = a.limiter.bodies.New(r, a.caller.Account, rt.maxBody)
+	if rt.readsBody() {
+		r, buffer = x.limiter.bodies.New(r, a.caller.Account, rt.maxBody)
 		defer buffer.Free()
-		r = new(*r)
+		rt = rt.forRequest(r, buffer)
 	}
-	if rt.variesByRequest() {
-		rt, err = rt.forRequest(r, buffer)
+	if !a.decideAgain(r.Context(), rt, &x.ended) || a.respond(w, r, true) {
+		x.pass(w, r, next, rt, buffer)
 	}
+}
 
-	again := a.decide(r.Context(), &rt.ask, err)
+// pass gives an admitted request to next, unless it is a batch that is no good.
+func (x *exchange) pass(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, buffer *body.Buffer) {
 	if rt.records != nil {
-		if buffer == nil { // PerRequest has made it a batch
-			buffer = a.limiter.bodies.New(r, a.caller.Account, rt.maxBody)
-		}
-		a.checkBatch(r, rt, buffer)
-	}
-	if buffer != nil && r.Body != nil {
-		buffer.HandOver()
-		r.Body = buffer
-	}
-	if a.respond(w, r, again) {
-		next.ServeHTTP(w, r)
-	}
-}
-
-// checkBatch reads the body of an admitted request, and refuses a bad batch.
-func (a *admission) checkBatch(r *http.Request, rt *route, buffer *body.Buffer) {
-	if maxBatch, admitted := a.batchSize(); admitted {
-		if refusal := rt.inspect(r, buffer, maxBatch); refusal != nil {
-			a.revoke(r.Context(), refusal)
+		a := x.admitted()
+		if maxBatch, admitted := a.batchSize(); admitted {
+			if refusal := rt.inspect(r, buffer, maxBatch); refusal != nil {
+				if a.revoke(r.Context(), refusal); !a.respond(w, r, true) {
+					return
+				}
+			}
 		}
 	}
-}
-
-// respond is [Limiter.respond] for a, whose request may have had headers already.
-func (a *admission) respond(w http.ResponseWriter, r *http.Request, again bool) (served bool) {
-	l := a.limiter
-	if again && !l.shadow {
-		header.RemoveLimits(w.Header())
-	}
-	ws := l.workspaces.Get().(*workspace)
-	defer l.workspaces.Put(ws)
-	a.mu.Lock()
-	l.setHeaders(w.Header(), &a.result, &ws.scratch)
-	answer := l.answer(&a.result)
-	a.mu.Unlock()
-	return answer.reason == nil || l.refuse(w, r, &answer, &ws.scratch)
-}
-
-// A workspace is the memory that a request borrows.
-type workspace struct {
-	result  result
-	scratch header.Scratch
-}
-
-func (ws *workspace) newResult(ask *plan.Ask) *result {
-	ws.result.reset(ask)
-	return &ws.result
+	buffer.HandOver(r)
+	next.ServeHTTP(w, r)
 }

@@ -81,6 +81,21 @@ func (l *Limiter) setHeaders(h http.Header, res *result, s *header.Scratch) {
 	}
 }
 
+// respond is [Limiter.respond] for a, whose request may have had headers already.
+func (a *admission) respond(w http.ResponseWriter, r *http.Request, again bool) (served bool) {
+	l := a.limiter
+	if again && !l.shadow {
+		header.RemoveLimits(w.Header())
+	}
+	ws := l.workspaces.Get().(*workspace)
+	defer l.workspaces.Put(ws)
+	a.mu.Lock()
+	l.setHeaders(w.Header(), &a.result, &ws.scratch)
+	answer := l.answer(&a.result)
+	a.mu.Unlock()
+	return answer.reason == nil || l.refuse(w, r, &answer, &ws.scratch)
+}
+
 // An answer is what it takes to write a refusal.
 type answer struct {
 	outcome

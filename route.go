@@ -11,6 +11,7 @@ import (
 
 	"github.com/planlimit/planlimit/internal/body"
 	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/internal/tally"
 )
 
 // A RouteOption describes the requests of a [Limiter.Route], or a call to
@@ -24,9 +25,10 @@ type route struct {
 	perRequest []func(*http.Request) ([]RouteOption, error)
 	records    func(body []byte, most int) (int, error)
 	maxBody    int64
-}
 
-var plainRoute = route{ask: plan.Ask{Cost: 1}}
+	templates *tally.Templates // nil for a route that serves one request
+	err       error            // for which that request is refused
+}
 
 // newRoute returns the route that opts make of a request that already asks for base.
 func newRoute(base *plan.Ask, opts []RouteOption) *route {
@@ -99,37 +101,35 @@ func PerRequest(f func(*http.Request) ([]RouteOption, error)) RouteOption {
 	return func(rt *route) { rt.perRequest = append(rt.perRequest, f) }
 }
 
-func (rt *route) variesByRequest() bool { return rt.costFunc != nil || rt.perRequest != nil }
+func (rt *route) readsBody() bool {
+	return rt.costFunc != nil || rt.perRequest != nil || rt.records != nil
+}
 
-// forRequest returns the route as its functions make it for r, and any reason to refuse
-// r. They read buffer, which is nil if r has no body.
-func (rt *route) forRequest(r *http.Request, buffer *body.Buffer) (own *route, err error) {
-	own = new(*rt)
-	own.ask, own.perRequest = rt.ask.Clone(), slices.Clip(rt.perRequest)
-	rewind := func() {
-		if buffer != nil && r.Body != nil {
-			buffer.Rewind()
-			r.Body = buffer
-		}
+// forRequest returns the route as its functions make it for r. They read buffer.
+func (rt *route) forRequest(r *http.Request, buffer *body.Buffer) *route {
+	if rt.costFunc == nil && rt.perRequest == nil {
+		return rt
 	}
-	for i := 0; i < len(own.perRequest) && err == nil; i++ {
+	own := new(*rt)
+	own.ask, own.perRequest, own.templates = rt.ask.Clone(), slices.Clip(rt.perRequest), nil
+	for i := 0; i < len(own.perRequest) && own.err == nil; i++ {
 		var opts []RouteOption
-		rewind()
-		opts, err = own.perRequest[i](r)
+		buffer.Rewind(r)
+		opts, own.err = own.perRequest[i](r)
 		for _, opt := range opts {
 			opt(own)
 		}
 	}
-	if rewind(); own.costFunc != nil && err == nil {
+	if own.costFunc != nil && own.err == nil {
+		buffer.Rewind(r)
 		own.ask.Cost = own.costFunc(r)
 	}
-	if buffer != nil && buffer.Refused() != nil {
-		return own, bodyRefusal(buffer.Refused())
+	if err := buffer.Refused(); err != nil {
+		own.err = bodyRefusal(err)
+	} else if _, isRefusal := errors.AsType[*Refusal](own.err); own.err != nil && !isRefusal {
+		own.err = &Refusal{Status: http.StatusBadRequest, Code: CodeInvalidRequest, Message: fmt.Sprintf("The request is not valid: %.200s.", own.err)}
 	}
-	if _, isRefusal := errors.AsType[*Refusal](err); err != nil && !isRefusal {
-		err = &Refusal{Status: http.StatusBadRequest, Code: CodeInvalidRequest, Message: fmt.Sprintf("The request is not valid: %.200s.", err)}
-	}
-	return own, err
+	return own
 }
 
 // MaxBody sets the size past which a body that the route reads is refused with a 413.
@@ -176,7 +176,7 @@ func JSONArray(field string) RecordCounter {
 
 // inspect returns the reason to refuse r's batch, if there is one.
 func (rt *route) inspect(r *http.Request, buffer *body.Buffer, maxBatch int) *Refusal {
-	data, err := buffer.All()
+	data, err := buffer.All(rt.maxBody)
 	if err != nil {
 		return bodyRefusal(err)
 	}

@@ -14,21 +14,19 @@ import (
 // [Limiter.Route]. Beneath several limiters it prefers the innermost one that
 // is not a shadow.
 func FromContext(ctx context.Context) (Decision, bool) {
-	innermost := innermostAdmission(ctx)
+	innermost := innermostExchange(ctx)
 	chosen := innermost
-	for a := innermost; a != nil && chosen.limiter.shadow; a = a.outer {
-		chosen = a
+	for x := innermost; x != nil && chosen.limiter.shadow; x = x.outer {
+		chosen = x
 	}
 	if chosen == nil {
 		return Decision{}, false
 	}
-	chosen.mu.Lock()
-	defer chosen.mu.Unlock()
-	if !chosen.decided { // as in a PerRequest function, which may want the caller
-		return Decision{Limiter: chosen.limiter.name, Caller: chosen.caller}, true
-	}
-	d := chosen.limiter.decision(&chosen.result)
-	d.admission, d.innermost = chosen, innermost
+	a := chosen.admitted()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	d := a.limiter.decision(&a.result, &a.caller)
+	d.admission, d.innermost = a, innermost
 	return d, true
 }
 
@@ -93,9 +91,9 @@ func (d Decision) settle(ctx context.Context, final func(*admission) (*plan.Ask,
 		return err
 	}
 	billedElsewhere := false
-	for a := d.innermost; a != nil; a = a.outer {
-		if billedElsewhere = billedElsewhere || a.billedElsewhere; a != d.admission && a.limiter.shadow {
-			_ = a.settle(ctx, final) // a shadow never fails a request
+	for x := d.innermost; x != nil; x = x.outer {
+		if billedElsewhere = billedElsewhere || x.billedElsewhere; x.limiter.shadow && x.admitted() != d.admission {
+			_ = x.admitted().settle(ctx, final) // a shadow never fails a request
 		}
 	}
 	if shadow && billedElsewhere {
@@ -124,10 +122,15 @@ func (a *admission) settle(ctx context.Context, final func(*admission) (*plan.As
 // did not to the request.
 func (a *admission) extend(ask *plan.Ask) error {
 	extend := func(t *tally.Tally, limits []*plan.Limit, caller *Caller) error {
-		first := len(t.Charges)
-		limits = slices.DeleteFunc(slices.Clone(limits), func(l *plan.Limit) bool { return l.Meter == "" || slices.Contains(t.Limits, l) })
-		_, err := a.limiter.addCharges(t, limits, ask, caller)
-		t.Uncount(first)
+		var more tally.Tally
+		more.ResetFor(t, a.admitted)
+		today := a.limiter.store.Calendar.At(more.Now)
+		more.AddLines(slices.DeleteFunc(slices.Clone(limits), func(l *plan.Limit) bool { return l.Meter == "" || slices.Contains(t.Limits, l) }), ask, today)
+		err := a.limiter.personalize(&more, ask, caller, today)
+		if more.Uncount(); err == nil {
+			t.Key = more.Key
+			t.Append(&more)
+		}
 		return err
 	}
 	err := extend(&a.Tally, a.plan.Limits, &a.caller)

@@ -27,7 +27,7 @@ func (l *Limiter) Usage(ctx context.Context, caller Caller) ([]Usage, error) {
 
 // read returns the counts of some limits of the caller's plan.
 func (l *Limiter) read(ctx context.Context, caller *Caller, pick func(*plan.Plan) ([]*plan.Limit, error)) (*result, error) {
-	res := &result{ask: &plainRoute.ask}
+	res := new(l.newResult())
 	began, err := l.begin(ctx, res, caller)
 	if err != nil {
 		return nil, err
@@ -36,15 +36,16 @@ func (l *Limiter) read(ctx context.Context, caller *Caller, pick func(*plan.Plan
 	if err != nil {
 		return nil, err
 	}
-	ask := nothing.WithMetersOf(res.plan)
+	res.ask = new(plan.Ask).WithMetersOf(res.plan)
 	for _, limit := range limits {
-		ask.Groups = append(ask.Groups, limit.Group)
+		res.ask.Groups = append(res.ask.Groups, limit.Group)
 	}
-	res.Grow(len(limits))
-	if _, err := l.addCharges(&res.Tally, limits, ask, caller); err != nil {
+	today := l.store.Calendar.Today(res.Now)
+	res.AddLines(limits, res.ask, today)
+	if err := l.personalize(&res.Tally, res.ask, caller, today); err != nil {
 		return nil, err
 	}
-	res.Uncount(0)
+	res.Uncount()
 	_, err = l.store.Charge(ctx, &res.Tally, began)
 	return res, err
 }

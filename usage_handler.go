@@ -9,7 +9,6 @@ import (
 
 	"github.com/planlimit/planlimit/internal/header"
 	"github.com/planlimit/planlimit/internal/plan"
-	"github.com/planlimit/planlimit/internal/tally"
 	"github.com/planlimit/planlimit/internal/usagepage"
 )
 
@@ -66,9 +65,9 @@ type usageHandler struct {
 func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	l, ctx := h.limiter, r.Context()
 	h.page.Protect(w.Header())
-	outer := l.admissionIn(ctx)
+	outer := l.exchangeIn(ctx)
 	if outer != nil {
-		outer.update(ctx, func() error { return outer.giveBack(ctx, tally.Quotas) })
+		outer.admitted().refund(ctx)
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
@@ -78,10 +77,12 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	ws := l.workspaces.Get().(*workspace)
 	defer l.workspaces.Put(ws)
-	res := ws.newResult(&plainRoute.ask)
-	doc := h.answer(ctx, res, r)
+	res := ws.newResult()
+	var caller Caller
+	doc := h.answer(ctx, res, &caller, r)
 	if outer == nil { // else observers hear of that decision
-		l.report(ctx, new(l.decision(res)))
+		res.keyless(&caller)
+		l.report(ctx, new(l.decision(res, &caller)))
 	} else if !l.shadow {
 		header.RemoveLimits(w.Header())
 	}
@@ -95,25 +96,26 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // answer decides the request and renders its report. If it returns no document,
 // res holds the reason.
-func (h *usageHandler) answer(ctx context.Context, res *result, r *http.Request) (none usagepage.Document) {
+func (h *usageHandler) answer(ctx context.Context, res *result, caller *Caller, r *http.Request) (none usagepage.Document) {
 	l := h.limiter
-	caller, err := l.identify(r)
-	if err != nil {
+	var err error
+	if *caller, err = l.identify(r); err != nil {
 		res.failIdentify(ctx, err, l.shadow)
 		return none
 	}
-	began, err := l.begin(ctx, res, &caller)
+	began, err := l.begin(ctx, res, caller)
 	if err != nil {
 		res.fail(err)
 		return none
 	}
-	res.setCaller(&caller)
+	res.ask = &l.plain.ask
+	res.Clear()
 	res.Add(h.views, &h.views.Charge).Amount = 1
 	if !l.charge(ctx, res, &res.Tally, began) {
 		return none
 	}
 	reading := time.Now()
-	report, err := l.usageReport(ctx, &caller)
+	report, err := l.usageReport(ctx, caller)
 	if res.StoreTime += time.Since(reading); err != nil {
 		res.failStore(ctx, err)
 		return none

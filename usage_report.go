@@ -18,6 +18,7 @@ const usageDays = 30 // in the chart
 type reading struct {
 	*Limiter
 	*result
+	caller *Caller
 }
 
 // usageReport reads where the caller stands.
@@ -26,15 +27,14 @@ func (l *Limiter) usageReport(ctx context.Context, caller *Caller) (*usagepage.R
 	if err != nil {
 		return nil, err
 	}
-	res.setCaller(caller)
-	c := &reading{l, res}
+	c := &reading{l, res, caller}
 	history, err := c.reportHistory(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return &usagepage.Report{
 		Account: caller.Account, Plan: res.plan.Name, AsOf: time.Unix(0, res.Time).In(l.zone),
-		MaxBatch: usagepage.Amount(res.maxBatch()),
+		MaxBatch: usagepage.Amount(res.maxBatch(caller)),
 		Limits:   c.reportLimits(), Overrides: c.reportOverrides(), History: history,
 	}, nil
 }

@@ -68,13 +68,13 @@ type Buffer struct {
 	handed bool  // to the handler, so nothing more is kept
 }
 
-// New returns a buffer on r's body, which gives an [http.MaxBytesError] past limit.
-func (b *Budget) New(r *http.Request, account string, limit int64) *Buffer {
-	buffer := &Buffer{source: r.Body, length: r.ContentLength, limit: limit, budget: b, account: account}
-	if r.Body == nil {
-		buffer.source = http.NoBody
+// New returns a copy of r and a buffer on its body, which gives an [http.MaxBytesError]
+// past limit. Without a body it returns r and a nil Buffer, which is empty.
+func (b *Budget) New(r *http.Request, account string, limit int64) (*http.Request, *Buffer) {
+	if r.Body == nil || r.Body == http.NoBody {
+		return r, nil
 	}
-	return buffer
+	return new(*r), &Buffer{source: r.Body, length: r.ContentLength, limit: limit, budget: b, account: account}
 }
 
 const firstSize = 64 << 10
@@ -133,8 +133,14 @@ func (b *Buffer) Close() error {
 	return b.source.Close()
 }
 
-// All returns the whole body.
-func (b *Buffer) All() ([]byte, error) {
+// All returns the whole body, under a limit that replaces the first.
+func (b *Buffer) All(limit int64) ([]byte, error) {
+	if b == nil {
+		return nil, nil
+	}
+	if b.limit = limit; int64(len(b.data)) > limit {
+		return nil, &http.MaxBytesError{Limit: limit}
+	}
 	for b.err == nil {
 		b.fill()
 	}
@@ -146,21 +152,35 @@ func (b *Buffer) All() ([]byte, error) {
 
 // Refused returns the error of a body that was too long or found no memory.
 func (b *Buffer) Refused() error {
+	if b == nil {
+		return nil
+	}
 	if _, tooLong := errors.AsType[*http.MaxBytesError](b.err); tooLong || errors.Is(b.err, ErrBusy) || errors.Is(b.err, ErrAccountBusy) {
 		return b.err
 	}
 	return nil
 }
 
-// Rewind lets the body be read again from its start.
-func (b *Buffer) Rewind() { b.read = 0 }
+// Rewind makes b the body of r, from its start.
+func (b *Buffer) Rewind(r *http.Request) {
+	if b != nil {
+		b.read, r.Body = 0, b
+	}
+}
 
-// HandOver rewinds the body for its last reader, who may read past the limit.
-func (b *Buffer) HandOver() { b.read, b.handed = 0, true }
+// HandOver is Rewind for the last reader, who may read past the limit.
+func (b *Buffer) HandOver(r *http.Request) {
+	if b != nil {
+		b.read, b.handed, r.Body = 0, true, b
+	}
+}
 
 // Free returns the body's memory to the budget, as reading it to the end does. It
 // may be called at any time after HandOver, and more than once.
 func (b *Buffer) Free() {
+	if b == nil {
+		return
+	}
 	if n := b.taken.Swap(0); n > 0 {
 		b.budget.free(b.account, n)
 	}

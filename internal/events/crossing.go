@@ -66,7 +66,8 @@ func level(t *tally.Tally, i int, kind Kind) (level, added int64) {
 func Crossings(t *tally.Tally, warnPercent int64) (found []*Crossing) {
 	for i := range t.Charges {
 		c, n := &t.Charges[i], &t.Counts[i]
-		if c.Kind != ledger.Quota || c.Amount <= 0 || c.Max == ledger.Unlimited || n.Used < tally.Share(c.Max, warnPercent) {
+		warnAt := (min(c.Max, ledger.MaxCount)*warnPercent + 99) / 100
+		if c.Kind != ledger.Quota || c.Amount <= 0 || c.Max == ledger.Unlimited || n.Used < warnAt {
 			continue
 		}
 		note := func(kind Kind, at, of int64) {
@@ -74,7 +75,7 @@ func Crossings(t *tally.Tally, warnPercent int64) (found []*Crossing) {
 				found = append(found, newCrossing(t, i, kind, at, of))
 			}
 		}
-		note(Warning, tally.Share(c.Max, warnPercent), c.Max)
+		note(Warning, warnAt, c.Max)
 		note(UsedUp, c.Max, c.Max)
 		if all, live := grantTotals(t, i); all > 0 {
 			// Where spent grants dwarf the others, it is a fifth of those others.

@@ -71,12 +71,12 @@ func (tr *Tracker) Track(o *Open, t *tally.Tally) {
 	}
 }
 
-// Close takes o off the list, if it is on it.
+// Close takes o off the list, if it is on it. o may be nil.
 func (o *Open) Close() {
-	sh := o.shard
-	if sh == nil {
+	if o == nil || o.shard == nil {
 		return
 	}
+	sh := o.shard
 	sh.Lock()
 	defer sh.Unlock()
 	if o.previous == nil {

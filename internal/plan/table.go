@@ -30,9 +30,9 @@ type Table struct {
 // A Plan is a compiled plan.
 type Plan struct {
 	Name           string
+	Index          int // within its table
 	Limits, Shared []*Limit
 	MaxBatch       int
-	Concurrent     bool // it has a concurrency limit, its own or shared
 }
 
 // Limit returns p's own limit of that name, or nil.
@@ -82,7 +82,7 @@ func (t *Table) add(name string, source Source, unshared map[string]bool) error 
 	if source.MaxBatch < 0 {
 		return fmt.Errorf("MaxBatch is %d: use a positive number, or 0 for the default", source.MaxBatch)
 	}
-	p := &Plan{Name: name, MaxBatch: cmp.Or(source.MaxBatch, defaultMaxBatch)}
+	p := &Plan{Name: name, Index: len(t.plans), MaxBatch: cmp.Or(source.MaxBatch, defaultMaxBatch)}
 	for _, s := range source.Limits {
 		if s.Shared && s.Name == "" && unshared[s.defaultName()] {
 			s.Name = "shared-" + s.defaultName()
@@ -96,7 +96,6 @@ func (t *Table) add(name string, source Source, unshared map[string]bool) error 
 		} else {
 			p.Limits = append(p.Limits, l)
 		}
-		p.Concurrent = p.Concurrent || l.Kind == Concurrent
 		t.groups[l.Group] = l.Group != ""
 	}
 	if t.plans[name] = p; len(t.first) < 4 {
@@ -153,8 +152,13 @@ func (t *Table) Plan(name string) *Plan {
 	return t.plans[name]
 }
 
-// Limit returns a limit of that name from any plan, or nil.
-func (t *Table) Limit(name string) *Limit { return t.limits[name] }
+// Limit returns a limit of that name from any plan, or nil if there is none or it is shared.
+func (t *Table) Limit(name string) *Limit {
+	if l := t.limits[name]; l != nil && !l.Shared {
+		return l
+	}
+	return nil
+}
 
 // Quotas returns the names of all quotas, in order.
 func (t *Table) Quotas() []string {

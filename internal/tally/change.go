@@ -76,7 +76,7 @@ func (s *Store) Change(ctx context.Context, t *Tally, ch *Change) error {
 		for i := range t.Charges {
 			t.Charges[i].OverageFloor = t.Charges[i].Undo(&t.Counts[i]).OverageFloor
 		}
-		t.changed = true
+		t.changed, t.template = true, nil
 	}
 	adj := s.newAdjustment(t)
 	defer s.adjustments.Put(adj)
@@ -148,7 +148,10 @@ func (s *Store) addChange(adj *adjustment, t *Tally, i int, ch *Change) error {
 		// Work that was held for hours or days is billed where it can still be.
 		c := adj.add(t, i, change)
 		c.OverageFloor = 0
-		s.SetPeriod(c, l, &ch.Anchor, adj.Now)
+		today := s.Calendar.Today(adj.Now)
+		if c.Start, c.End = today.Day.Start, today.Day.End; l.Kind == plan.Monthly {
+			s.SetMonth(c, ch.Anchor, today, adj.Now)
+		}
 	case t.Holds(), l.Kind == plan.Daily && slices.ContainsFunc(t.Limits, func(l *plan.Limit) bool { return l.Kind == plan.Monthly }):
 		return nil // a final statement stays as it is, and need not stop the rest
 	default:
@@ -159,7 +162,7 @@ func (s *Store) addChange(adj *adjustment, t *Tally, i int, ch *Change) error {
 	// What is given back comes off the request's overage first, and then off its
 	// grants, from the last that it drew on.
 	first, owed := len(adj.Charges), max(0, -change-n.NewOverage)
-	for j := i + 1; j < t.end(i); j++ {
+	for j := i + 1; j < t.End(i); j++ {
 		if t.Charges[j].Kind == ledger.Grant {
 			adj.add(t, j, 0)
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/planlimit/planlimit/internal/calendar"
 	"github.com/planlimit/planlimit/internal/memory"
-	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/ledger"
 )
 
@@ -65,16 +64,13 @@ func (s *Store) adjustWithin(ctx context.Context, t *Tally, timeout time.Duratio
 	return nil
 }
 
-// SetPeriod gives c, a charge to the quota l, the day or month that holds now.
-func (s *Store) SetPeriod(c *ledger.Charge, l *plan.Limit, anchor *time.Time, now int64) {
-	today := s.Calendar.Today(now)
-	period := today.Month
-	if l.Kind == plan.Daily {
-		period = today.Day
-	} else if !anchor.IsZero() {
-		period, c.Anchor = s.Calendar.MonthFrom(*anchor, today, now)
+// SetMonth gives c the month that holds now, by the anchor unless that is zero.
+func (s *Store) SetMonth(c *ledger.Charge, anchor time.Time, today *calendar.Today, now int64) {
+	month := today.Month
+	if !anchor.IsZero() {
+		month, c.Anchor = s.Calendar.MonthFrom(anchor, today, now)
 	}
-	c.Start, c.End = period.Start, period.End
+	c.Start, c.End = month.Start, month.End
 }
 
 // WithTimeout returns ctx, ended by the store timeout.

@@ -5,7 +5,6 @@ package tally
 import (
 	"cmp"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/planlimit/planlimit/internal/count"
@@ -23,49 +22,42 @@ type Tally struct {
 	Time      int64         // of the counts, in Unix nanoseconds
 	StoreTime time.Duration // spent waiting for them
 
-	changed bool
-	lease   *lease // nil unless holds are being renewed
+	changed  bool
+	lease    *lease    // nil unless holds are being renewed
+	template *Template // that the lines still equal, if any
 }
 
-// Reset empties t and keeps its memory, for a request at the given time.
-func (t *Tally) Reset(limiter, account string, clock ledger.Clock, now int64) {
-	t.Limiter, t.Account, t.Key, t.Clock = limiter, account, ledger.Key{}, clock
-	t.Time, t.Now, t.Anonymous, t.Degraded = now, now/int64(time.Second), false, false
-	t.Charges, t.Counts, t.Limits, t.changed, t.lease = t.Charges[:0], t.Counts[:0], t.Limits[:0], false, nil
+// Start makes t a request of an account at the given time. It leaves its lines alone.
+func (t *Tally) Start(account string, now int64) {
+	t.Account, t.Key, t.Time, t.Now = account, ledger.Key{}, now, now/int64(time.Second)
+	t.Anonymous, t.Degraded, t.changed = false, false, false
 }
 
 // ResetFor empties t for another request to the account of other.
 func (t *Tally) ResetFor(other *Tally, now int64) {
-	t.Reset(other.Limiter, other.Account, other.Clock, now)
-	t.Key, t.Anonymous = other.Key, other.Anonymous
+	t.Start(other.Account, now)
+	t.Limiter, t.Clock, t.Key, t.Anonymous = other.Limiter, other.Clock, other.Key, other.Anonymous
+	t.Clear()
 }
 
-// Grow makes space for n more charges.
-func (t *Tally) Grow(n int) {
-	t.Charges, t.Counts, t.Limits = slices.Grow(t.Charges, n), slices.Grow(t.Counts, n), slices.Grow(t.Limits, n)
-}
-
-// Add appends a copy of c, and returns it. Its count is for the store to fill in.
+// Add appends a copy of c, and returns it.
 func (t *Tally) Add(l *plan.Limit, c *ledger.Charge) *ledger.Charge {
-	n := len(t.Charges)
-	if n == cap(t.Charges) || n == cap(t.Counts) || n == cap(t.Limits) {
-		t.Grow(1)
-	}
-	t.Charges, t.Counts, t.Limits = t.Charges[:n+1], t.Counts[:n+1], t.Limits[:n+1]
-	t.Charges[n], t.Limits[n] = *c, l
-	return &t.Charges[n]
+	t.Charges, t.Counts = append(t.Charges, *c), append(t.Counts, ledger.Count{})
+	t.Limits, t.template = append(t.Limits, l), nil
+	return &t.Charges[len(t.Charges)-1]
 }
 
-// Uncount makes the charges from first on such as the store has counted nothing for.
-func (t *Tally) Uncount(first int) {
-	for i := first; i < len(t.Charges); i++ {
+// Uncount makes t's charges such as the store has counted nothing for.
+func (t *Tally) Uncount() {
+	t.template = nil
+	for i := range t.Charges {
 		c := &t.Charges[i]
 		c.Amount, t.Counts[i] = 0, ledger.Count{Start: c.Start, End: c.End}
 	}
 }
 
-// end returns the index after the last charge of line i.
-func (t *Tally) end(i int) int {
+// End returns the index after the last charge of line i.
+func (t *Tally) End(i int) int {
 	end := i + 1
 	for end < len(t.Limits) && t.Limits[end] == t.Limits[i] {
 		end++
@@ -109,7 +101,7 @@ func (t *Tally) Attachments(i int) (a Attachments) {
 		if c, n := &t.Charges[j], &t.Counts[j]; c.Kind == ledger.Hold {
 			a.Want, a.Held, a.Crowded = c.Amount, n.Used, n.Refused
 		} else {
-			a.Credit, a.Grants = a.Credit+count.Room(c.Max, n), a.Grants+1
+			a.Credit, a.Grants = min(a.Credit+count.Room(c.Max, n), ledger.MaxCount), a.Grants+1
 		}
 	}
 	return a
@@ -126,23 +118,24 @@ func (t *Tally) Balances(i int) (included, hard Balance) {
 	if c.Max == ledger.Unlimited {
 		return endless, endless
 	}
-	a := t.Attachments(i)
-	included = Balance{c.Max + n.Granted + a.Credit, max(0, count.Room(c.Max, n)+a.Credit-a.Held)}
+	var credit, spare int64
+	if i+1 < len(t.Charges) && t.Charges[i+1].Kind >= ledger.Hold {
+		a := t.Attachments(i)
+		credit, spare = a.Credit, a.Credit-a.Held
+	}
+	included = Balance{c.Max + n.Granted + credit, max(0, count.Room(c.Max, n)+spare)}
 	if c.MaxOverage == ledger.Unlimited {
 		return included, endless
 	}
-	return included, Balance{included.Total + c.MaxOverage, max(0, count.Left(c, n)+a.Credit-a.Held)}
+	return included, Balance{included.Total + c.MaxOverage, max(0, count.Left(c, n)+spare)}
 }
 
 // Warns reports whether quota i has used so many percent of what it includes. One
 // that includes nothing is pay as you go, and never warns.
 func (t *Tally) Warns(i int, included Balance, percent int64) bool {
 	n := &t.Counts[i]
-	return included.Total > 0 && included.Total != ledger.Unlimited && n.Used-n.Overage >= Share(included.Total, percent)
+	return included.Total > 0 && included.Total != ledger.Unlimited && (n.Used-n.Overage)*100 >= included.Total*percent
 }
-
-// Share returns so many percent of n, rounded up.
-func Share(n, percent int64) int64 { return n/100*percent + (n%100*percent+99)/100 }
 
 // Refused reports whether line i kept the request out.
 func (t *Tally) Refused(i int) bool { return t.Counts[i].Refused || t.Attachments(i).Crowded }
@@ -163,12 +156,6 @@ func (t *Tally) ResetAt(i int) int64 {
 	}
 }
 
-// Exceeds reports whether want is more than c's limit admits in a whole period or
-// window, without grants.
-func Exceeds(c *ledger.Charge, want int64) bool {
-	return want > c.Max && want-c.Max > c.MaxOverage
-}
-
 // Blame returns the line that refused with the longest wait, and of equals the one
 // with the longer period, or -1. The wait is zero if only more credit would help.
 func (t *Tally) Blame() (worst int, wait time.Duration) {
@@ -177,7 +164,7 @@ func (t *Tally) Blame() (worst int, wait time.Duration) {
 		if !t.Refused(i) {
 			continue
 		}
-		if a := t.Attachments(i); l.IsQuota() && Exceeds(&t.Charges[i], t.Charges[i].Amount+a.Want-a.Credit) {
+		if a := t.Attachments(i); l.IsQuota() && exceeds(&t.Charges[i], t.Charges[i].Amount+a.Want-a.Credit) {
 			return i, 0
 		}
 		if worst < 0 || cmp.Or(cmp.Compare(t.ResetAt(i), t.ResetAt(worst)), cmp.Compare(l.Kind, t.Limits[worst].Kind)) > 0 {

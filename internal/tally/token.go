@@ -119,8 +119,9 @@ func (t *Tally) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return err
 	}
-	t.Reset(stored.Limiter, stored.Account, nil, stored.Time)
-	t.Anonymous = stored.Anonymous
+	*t = Tally{}
+	t.Start(stored.Account, stored.Time)
+	t.Limiter, t.Anonymous = stored.Limiter, stored.Anonymous
 	copy(t.Key[:], stored.Key)
 	var l *plan.Limit
 	for i, s := range stored.Charges {
@@ -139,7 +140,7 @@ func (t *Tally) UnmarshalJSON(data []byte) error {
 			return errDamaged
 		}
 		c, n := &t.Charges[i], &t.Counts[i]
-		c.Label, *n = s.Label, ledger.Count{}
+		c.Label = s.Label
 		for j, figure := range figures(c, n) {
 			if j < len(s.Figures) {
 				*figure = s.Figures[j]

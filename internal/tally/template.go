@@ -1,0 +1,122 @@
+package tally
+
+import (
+	"cmp"
+	"slices"
+	"sync/atomic"
+
+	"github.com/planlimit/planlimit/internal/calendar"
+	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/ledger"
+)
+
+// AddLines adds a line for each of the limits that applies to ask, as it stands today
+// for a caller with nothing of its own.
+func (t *Tally) AddLines(limits []*plan.Limit, ask *plan.Ask, today *calendar.Today) {
+	ttl := cmp.Or(ask.HoldFor, HoldTTL)
+	for _, l := range limits {
+		amount, held, applies := ask.Of(l)
+		if !applies {
+			continue
+		}
+		c := t.Add(l, &l.Charge)
+		switch c.Amount = amount; l.Kind {
+		case plan.Concurrent:
+			c.Window = ttl
+		case plan.Daily:
+			c.Start, c.End = today.Day.Start, today.Day.End
+		case plan.Monthly:
+			c.Start, c.End = today.Month.Start, today.Month.End
+		}
+		if held {
+			c.Amount = 0
+			t.AddHold(l, "", amount, ttl)
+		} else if l.Meter != "" {
+			t.AddHold(l, "", 0, ttl) // to see those of other requests
+		}
+	}
+}
+
+// Attach adds a grant to line i, after those that it has.
+func (t *Tally) Attach(i int, id string, amount int64) {
+	end, l := t.End(i), t.Limits[i]
+	t.Charges = slices.Insert(t.Charges, end, ledger.Charge{Kind: ledger.Grant, Name: l.Name, Label: id, Max: amount})
+	t.Limits, t.Counts = slices.Insert(t.Limits, end, l), append(t.Counts, ledger.Count{})
+}
+
+// Impossible returns the first line that no wait could make fit, or -1. It passes over
+// limits that the caller has grants for.
+func (t *Tally) Impossible(hasGrants func(*plan.Limit) bool) int {
+	for i, l := range t.Lines() {
+		want := t.Charges[i].Amount
+		if l.Meter != "" {
+			want += t.Charges[i+1].Amount
+		}
+		if exceeds(&t.Charges[i], max(want, 1)) && !hasGrants(l) {
+			return i
+		}
+	}
+	return -1
+}
+
+// exceeds reports whether want is more than c's limit admits in a whole period or
+// window, without grants.
+func exceeds(c *ledger.Charge, want int64) bool { return want > c.Max && want-c.Max > c.MaxOverage }
+
+// A Template is the lines of one plan and route for one day. It is immutable.
+type Template struct {
+	lines Tally
+	plan  *plan.Plan
+	today *calendar.Today
+
+	PerKey bool // some line is
+	Ready  bool // the lines need no label, and none is impossible
+}
+
+// Templates keeps those of one route. Plans past its size share places.
+type Templates [64]atomic.Pointer[Template]
+
+// Get returns the template of p, and makes it if need be. ask is always the same.
+func (ts *Templates) Get(p *plan.Plan, ask *plan.Ask, today *calendar.Today) *Template {
+	place := &ts[uint(p.Index)%uint(len(ts))]
+	if known := place.Load(); known != nil && known.plan == p && known.today == today {
+		return known
+	}
+	tp := &Template{plan: p, today: today}
+	tp.lines.AddLines(p.Limits, ask, today)
+	tp.PerKey = slices.ContainsFunc(tp.lines.Limits, func(l *plan.Limit) bool { return l.PerKey })
+	tp.Ready = !slices.ContainsFunc(tp.lines.Limits, func(l *plan.Limit) bool { return l.Label != "" }) &&
+		tp.lines.Impossible(func(*plan.Limit) bool { return false }) < 0
+	place.Store(tp)
+	return tp
+}
+
+// Load gives t the lines of a template. If they are to stay as they are, t keeps them
+// for its next request, which saves a fifth of a plain request's time.
+func (t *Tally) Load(tp *Template, unchanged bool) {
+	if t.template != tp {
+		t.Clear()
+		t.Append(&tp.lines)
+	}
+	if !unchanged {
+		t.template = nil
+	} else if t.template == nil {
+		t.template = tp
+	}
+}
+
+// Clear removes t's lines, and keeps their memory.
+func (t *Tally) Clear() {
+	t.Charges, t.Counts, t.Limits, t.template = t.Charges[:0], t.Counts[:0], t.Limits[:0], nil
+}
+
+// Append adds the lines of other, with their counts.
+func (t *Tally) Append(other *Tally) {
+	t.Charges, t.Counts = append(t.Charges, other.Charges...), append(t.Counts, other.Counts...)
+	t.Limits, t.template = append(t.Limits, other.Limits...), nil
+}
+
+// Own gives t, which is a copy of another tally, memory of its own.
+func (t *Tally) Own() {
+	t.Charges, t.Counts, t.Limits, t.template = slices.Clone(t.Charges), slices.Clone(t.Counts), slices.Clone(t.Limits), nil
+}
