@@ -44,18 +44,11 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 			changes = append(changes, c)
 		}
 	}
-	reload := len(changes) > 1 && b.losses.mostlyStale()
-	if reload {
-		changes, now = b.reload(ctx, changes, finish), b.clock.now()
-		for _, c := range changes {
-			c.Steps = c.rule(b.cache.value, now)
-		}
-	}
-	if len(changes) > 0 {
+	if len(changes) > 1 && b.losses.mostlyStale() {
+		b.reloadAndRun(ctx, changes, finish)
+	} else if len(changes) > 0 {
 		b.run(ctx, &Batch{Changes: changes, From: now}, finish)
-		if !reload {
-			b.losses.noteGuesses(changes)
-		}
+		b.losses.noteGuesses(changes)
 	}
 	for receipt, jobs := range inDoubt {
 		b.resolve(ctx, receipt, jobs)
@@ -71,10 +64,10 @@ func (b *backend) decide(job *remote.Job, now time.Time) *Change {
 	return c
 }
 
-// reload brings the cache up to date for changes, and returns those that are to go
-// on. Among many replicas most guesses are wrong, and to find that out by a read costs
-// the database a third of what a write that loses does.
-func (b *backend) reload(ctx context.Context, changes []*Change, finish func([]*remote.Job)) []*Change {
+// reloadAndRun reads the records of changes first, and decides again. Among many
+// replicas most guesses are wrong, and to find that out by a read costs the database
+// a third of what a write that loses does.
+func (b *backend) reloadAndRun(ctx context.Context, changes []*Change, finish func([]*remote.Job)) {
 	for _, c := range changes {
 		for i := range c.Steps {
 			c.Steps[i].Write = false
@@ -86,13 +79,15 @@ func (b *backend) reload(ctx context.Context, changes []*Change, finish func([]*
 			jobs[i], c.job.Err = c.job, err
 		}
 		finish(jobs)
-		return nil
+		return
 	}
 	b.losses.noteGuesses(changes)
+	now := b.clock.now()
 	for _, c := range changes {
 		b.cache.learn(c)
+		c.Steps = c.rule(b.cache.value, now)
 	}
-	return changes
+	b.run(ctx, &Batch{Changes: changes, From: now}, finish)
 }
 
 func (b *backend) reserveAlone() bool {
