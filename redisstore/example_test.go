@@ -28,7 +28,7 @@ func ExampleNew() {
 	}
 	defer func() {
 		if err := store.Close(); err != nil {
-			log.Print(err) // names the accounts with unconfirmed writes
+			log.Print(err) // lists the counts that it could not store
 		}
 	}()
 
