@@ -127,7 +127,10 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 // open, unless nil, is told of the charges before the store is.
 func (l *Limiter) decide(ctx context.Context, res *result, caller *Caller, rt *route, open *events.Open) {
 	began, err := l.begin(ctx, res, caller)
-	if res.ask = &rt.ask; err == nil && rt.templates == nil {
+	if res.ask != &rt.ask {
+		res.ask = &rt.ask
+	}
+	if err == nil && rt.templates == nil {
 		err = cmp.Or(rt.err, l.table.Load().CheckAsk(res.ask))
 	}
 	impossible := -1
@@ -166,7 +169,9 @@ func (l *Limiter) begin(ctx context.Context, res *result, caller *Caller) (began
 	}
 	if res.badCaller = err != nil; err == nil {
 		res.Start(caller.Account, now)
-		res.plan, res.admitted, res.Anonymous = p, now, caller.Anonymous
+		if res.admitted, res.Anonymous = now, caller.Anonymous; res.plan != p {
+			res.plan = p
+		}
 	}
 	return began, err
 }

@@ -50,6 +50,7 @@ func HeaderNames(plans ...Plans) []string {
 			}
 		}
 	}
+	delete(more, "")
 	return append(header.Names(), slices.Sorted(maps.Keys(more))...)
 }
 

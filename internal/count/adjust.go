@@ -51,7 +51,10 @@ func adjustQuota(b Book, r *ledger.Request, i int, now int64) (attached int) {
 	case r.Copy:
 		q.raise(c, n)
 	default:
-		q.add(c, draw(b, r, i), n)
+		if excess(c, n) > 0 {
+			q.addExcess(c, draw(b, r, i), n)
+		}
+		q.add(c, n)
 	}
 	return attached
 }

@@ -34,66 +34,86 @@ func IDOf(r *ledger.Request, c *ledger.Charge) ID {
 func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
 	charges := r.Charges
 	counts := r.Counts[:len(charges)]
-	var usual [8]counter
-	found := usual[:]
+	var usual [12]counter
+	ready := usual[:]
 	if len(charges) > len(usual) {
-		found = make([]counter, len(charges))
+		ready = make([]counter, len(charges))
 	}
-	found = found[:len(charges)]
+	ready = ready[:len(charges)]
 
 	admitted = true
 	for i := 0; i < len(charges); i++ {
-		c, n := &charges[i], &counts[i]
+		c, n, found := &charges[i], &counts[i], &ready[i]
 		switch c.Kind {
 		case ledger.Window:
 			log := b.Log(r, c, false)
 			if log.check(c, now, n); n.Used > 0 { // a book may give an empty log to another charge
-				found[i].log = log
+				found.log = log
 			}
 		case ledger.Quota:
 			if q := b.Open(r, c, false); q.check(c, r.Now, n) {
-				found[i].quota = q
+				found.quota = q
 			}
 		default:
 			read(b, r, c, now, n)
 		}
-		want, room, held := c.Amount, Left(c, n), int64(0)
-		attached := ledger.Attached(charges[i:])
-		for j := i + 1; j <= i+attached; j++ {
-			if read(b, r, &charges[j], now, &counts[j]); charges[j].Kind == ledger.Hold {
-				want, held = want+charges[j].Amount, counts[j].Used
-			} else if room != ledger.Unlimited {
-				room += Room(charges[j].Max, &counts[j])
-			}
+		if left := Left(c, n); c.Amount > left || i+1 < len(charges) && charges[i+1].Kind >= ledger.Hold {
+			fits, attached := checkLine(b, r, i, left, found.log, now)
+			admitted, i = admitted && fits, i+attached
 		}
-		if want > room {
-			n.Refused, admitted = true, false
-			found[i].log.waitFor(want-(c.Max-n.Used), now, n)
-		} else if want > 0 && want > room-held {
-			counts[i+1].Refused, admitted = true, false
-		}
-		i += attached
 	}
 	if !admitted {
 		return false
 	}
 
 	for i := range charges {
-		switch c, n, f := &charges[i], &counts[i], &found[i]; {
+		c, n, found := &charges[i], &counts[i], &ready[i]
+		switch {
 		case c.Amount == 0:
-		case f.log != nil:
-			f.log.add(c, now, n)
-		case f.quota != nil:
-			f.quota.add(c, draw(b, r, i), n)
-		case c.Kind == ledger.Window:
-			b.Log(r, c, true).add(c, now, n)
 		case c.Kind == ledger.Quota:
-			openPeriod(b, r, c, r.Now).add(c, draw(b, r, i), n)
+			if found.quota == nil {
+				found.quota = openPeriod(b, r, c, r.Now)
+			}
+			if excess(c, n) > 0 {
+				found.quota.addExcess(c, draw(b, r, i), n)
+			}
+			found.quota.add(c, n)
+		case c.Kind == ledger.Window:
+			if found.log == nil {
+				found.log = b.Log(r, c, true)
+			}
+			found.log.add(c, now, n)
 		case c.Kind == ledger.Hold:
 			b.Holds(r, c, true).add(c, now, n)
 		}
 	}
 	return true
+}
+
+// checkLine reads what is attached to charge i, whose limit has so much left, and marks
+// the count that refuses it, if any does.
+func checkLine(b Book, r *ledger.Request, i int, left int64, log *Log, now int64) (fits bool, attached int) {
+	c, n := &r.Charges[i], &r.Counts[i]
+	want, held := c.Amount, int64(0)
+	attached = ledger.Attached(r.Charges[i:])
+	for j := i + 1; j <= i+attached; j++ {
+		a, count := &r.Charges[j], &r.Counts[j]
+		if read(b, r, a, now, count); a.Kind == ledger.Hold {
+			want, held = want+a.Amount, count.Used
+		} else if left != ledger.Unlimited {
+			left += Room(a.Max, count)
+		}
+	}
+	switch {
+	case want > left:
+		n.Refused = true
+		log.waitFor(want-(c.Max-n.Used), now, n)
+	case want > 0 && want > left-held:
+		r.Counts[i+1].Refused = true
+	default:
+		fits = true
+	}
+	return fits, attached
 }
 
 // A counter is the log or the quota that is ready for a charge, if there is one.
@@ -129,18 +149,15 @@ func Left(c *ledger.Charge, n *ledger.Count) int64 {
 	return max(0, c.Max-n.Included()) + max(0, c.MaxOverage-n.Overage)
 }
 
-// draw takes from the grants of charge i what its quota does not include, and
-// returns how much that is. The counts of the quota and its grants have been read.
-func draw(b Book, r *ledger.Request, i int) int64 {
-	if i+1 == len(r.Charges) || r.Charges[i+1].Kind < ledger.Hold {
-		return 0
-	}
-	return drawAttached(b, r, i)
+// excess returns how much of c its quota does not include.
+func excess(c *ledger.Charge, n *ledger.Count) int64 {
+	return min(c.Amount, ledger.MaxCount-n.Used) - max(0, c.Max-n.Included())
 }
 
-func drawAttached(b Book, r *ledger.Request, i int) (drawn int64) {
-	quota := &r.Counts[i]
-	excess := min(r.Charges[i].Amount, ledger.MaxCount-quota.Used) - Room(r.Charges[i].Max, quota)
+// draw takes the excess of charge i from its grants, as far as they go, and returns how
+// much that is. The counts of the quota and its grants have been read.
+func draw(b Book, r *ledger.Request, i int) (drawn int64) {
+	excess := excess(&r.Charges[i], &r.Counts[i])
 	for j := i + 1; j <= i+ledger.Attached(r.Charges[i:]) && drawn < excess; j++ {
 		if c, n := &r.Charges[j], &r.Counts[j]; c.Kind == ledger.Grant && n.Used < c.Max {
 			n.Drawn = min(excess-drawn, c.Max-n.Used)

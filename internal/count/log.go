@@ -104,8 +104,9 @@ func (l *Log) add(c *ledger.Charge, now int64, n *ledger.Count) {
 		l.newest.expiry = e.expiry
 	}
 	l.push(e)
-	l.read(now, n)
-	n.Expiry = e.expiry
+	if n.Used, n.Expiry = n.Used+e.amount, e.expiry; n.Used == l.newest.amount { // it is the oldest too
+		n.Reset = time.Duration(l.newest.expiry - now)
+	}
 }
 
 // sameThousandth reports whether a <= b fall in the same thousandth of window,

@@ -126,17 +126,18 @@ func (q *Quota) read(n *ledger.Count) {
 	}
 }
 
-// add counts c, of which grants have paid for drawn, once n has been read.
-func (q *Quota) add(c *ledger.Charge, drawn int64, n *ledger.Count) {
-	amount := min(c.Amount, ledger.MaxCount-q.used)
-	if excess := amount - Room(c.Max, n); excess > 0 && (drawn > 0 || c.MaxOverage > 0) {
-		q.writeMarks().addExcess(c, excess-drawn, drawn, n)
-	}
-	q.used, q.max, q.keep = q.used+amount, c.Max, max(q.keep, uint32(c.Keep))
+// add counts c, once n has been read and any excess noted.
+func (q *Quota) add(c *ledger.Charge, n *ledger.Count) {
+	q.used, q.max, q.keep = min(q.used+c.Amount, ledger.MaxCount), c.Max, max(q.keep, uint32(c.Keep))
 	n.Used = q.used
 }
 
-func (m *marks) addExcess(c *ledger.Charge, unpaid, drawn int64, n *ledger.Count) {
+// addExcess notes who pays for the excess of c: grants for drawn, and overage for the rest.
+func (q *Quota) addExcess(c *ledger.Charge, drawn int64, n *ledger.Count) {
+	if drawn == 0 && c.MaxOverage == 0 {
+		return
+	}
+	m, unpaid := q.writeMarks(), excess(c, n)-drawn
 	m.granted += drawn
 	if c.MaxOverage > 0 {
 		n.NewOverage = min(unpaid, max(0, c.MaxOverage-m.overage))

@@ -16,16 +16,9 @@ import (
 
 // The names are in net/http's canonical form, so they index a Header directly.
 const (
-	limit          = "X-Ratelimit-Limit"
-	remaining      = "X-Ratelimit-Remaining"
-	reset          = "X-Ratelimit-Reset"
-	limitDay       = "X-Ratelimit-Limit-Day"
-	remainingDay   = "X-Ratelimit-Remaining-Day"
-	limitMonth     = "X-Ratelimit-Limit-Month"
-	remainingMonth = "X-Ratelimit-Remaining-Month"
-	warning        = "X-Ratelimit-Warning"
-	ietf           = "Ratelimit"
-	ietfPolicy     = "Ratelimit-Policy"
+	warning    = "X-Ratelimit-Warning"
+	ietf       = "Ratelimit"
+	ietfPolicy = "Ratelimit-Policy"
 
 	Grants     = "X-Ratelimit-Remaining-Grants"
 	RetryAfter = "Retry-After"
@@ -35,9 +28,18 @@ const (
 	counted = "Planlimit-Counted"
 )
 
+var (
+	tightest = plan.Headers{Limit: "X-Ratelimit-Limit", Remaining: "X-Ratelimit-Remaining", Reset: "X-Ratelimit-Reset"}
+	day      = plan.Headers{Limit: "X-Ratelimit-Limit-Day", Remaining: "X-Ratelimit-Remaining-Day"}
+	month    = plan.Headers{Limit: "X-Ratelimit-Limit-Month", Remaining: "X-Ratelimit-Remaining-Month"}
+)
+
 // Names returns the headers that a plan of calls and plain cost can give.
 func Names() []string {
-	return []string{limit, remaining, reset, limitDay, remainingDay, limitMonth, remainingMonth, warning, ietf, ietfPolicy, RetryAfter, RequestID}
+	return []string{
+		tightest.Limit, tightest.Remaining, tightest.Reset, day.Limit, day.Remaining, month.Limit, month.Remaining,
+		warning, ietf, ietfPolicy, RetryAfter, RequestID,
+	}
 }
 
 // IsLimit reports whether a header tells of limits, ours or another service's.
@@ -77,15 +79,14 @@ func Counted(h http.Header) bool {
 // SetX sets the X-RateLimit headers. It makes each value just before it is set,
 // since the processor stalls on two insertions in a row into a small map.
 func (s *Scratch) SetX(h http.Header, t *tally.Tally, sum *tally.Summary) {
-	if sum.Tightest.Line >= 0 {
-		s.setBalance(h, t, sum.Tightest, limit, remaining)
-		s.setReset(h, t, sum.Tightest, reset)
+	if p := &sum.Tightest; p.Line >= 0 {
+		s.setBalance(h, t, p, &tightest)
 	}
-	if sum.Day.Line >= 0 {
-		s.setBalance(h, t, sum.Day, limitDay, remainingDay)
+	if p := &sum.Day; p.Line >= 0 {
+		s.setBalance(h, t, p, &day)
 	}
-	if sum.Month.Line >= 0 {
-		s.setBalance(h, t, sum.Month, limitMonth, remainingMonth)
+	if p := &sum.Month; p.Line >= 0 {
+		s.setBalance(h, t, p, &month)
 	}
 	if sum.Warning {
 		h[warning] = s.Value("true")
@@ -95,18 +96,17 @@ func (s *Scratch) SetX(h http.Header, t *tally.Tally, sum *tally.Summary) {
 	}
 }
 
-func (s *Scratch) setBalance(h http.Header, t *tally.Tally, p tally.Pick, totalName, leftName string) {
-	v, l := s.values(2), t.Limits[p.Line]
-	if v[0] = l.MaxText; p.Total != l.Max {
-		v[0] = s.Decimal(p.Total)
+func (s *Scratch) setBalance(h http.Header, t *tally.Tally, p *tally.Pick, names *plan.Headers) {
+	l := t.Limits[p.Line]
+	total := l.MaxText
+	if p.Total != l.Max {
+		total = s.Decimal(p.Total)
 	}
-	h[totalName] = v[0:1:1]
-	v[1] = s.Decimal(p.Left)
-	h[leftName] = v[1:2:2]
-}
-
-func (s *Scratch) setReset(h http.Header, t *tally.Tally, p tally.Pick, name string) {
-	h[name] = s.Value(s.unixText(calendar.CeilSeconds(time.Duration(t.ResetAt(p.Line)))))
+	h[names.Limit] = s.Value(total)
+	h[names.Remaining] = s.Value(s.Decimal(p.Left))
+	if names.Reset != "" {
+		h[names.Reset] = s.Value(s.unixText(calendar.CeilSeconds(time.Duration(t.ResetAt(p.Line)))))
+	}
 }
 
 // setMeters sets the headers of each meter and of concurrency, and what is left of grants.
@@ -126,7 +126,7 @@ func (s *Scratch) setMeters(h http.Header, t *tally.Tally) {
 		if a := t.Attachments(i); a.Grants > 0 {
 			m.credit = max(m.credit, 0) + a.Credit
 		}
-		if included, hard := t.Balances(i); t.Tighter(tally.Pick{Line: i, Balance: hard}, m.hard) {
+		if included, hard := t.Balances(i); hard.Left < m.hard.Left {
 			m.hard = tally.Pick{Line: i, Balance: hard}
 		} else if included.Left < m.included.Left {
 			m.included = tally.Pick{Line: i, Balance: included}
@@ -141,9 +141,7 @@ func (s *Scratch) setMeters(h http.Header, t *tally.Tally) {
 			p = m.included
 		}
 		if p.Total != ledger.Unlimited {
-			if s.setBalance(h, t, p, m.Limit, m.Remaining); t.Limits[p.Line].Kind != plan.Concurrent {
-				s.setReset(h, t, p, m.Reset)
-			}
+			s.setBalance(h, t, &p, m.Headers)
 		}
 		if m.credit >= 0 {
 			h[m.Grants] = s.Value(s.Decimal(m.credit))

@@ -12,7 +12,7 @@ import (
 // part of a block once, so a response owns its values as usual.
 type Scratch struct {
 	block  *[127]string // with the allocator's header, 2 KiB
-	unused int          // of block
+	unused uint8          // of block
 	texts  strings.Builder
 	Buffer []byte // for whatever is being formatted
 
@@ -20,18 +20,13 @@ type Scratch struct {
 	lastUnixText string
 }
 
-// values returns make([]string, n).
-func (s *Scratch) values(n int) []string {
-	if s.unused < n {
-		s.block, s.unused = new([127]string), len(s.block)
-	}
-	s.unused -= n
-	return s.block[s.unused:][:n:n]
-}
-
 // Value returns []string{text}.
 func (s *Scratch) Value(text string) []string {
-	v := s.values(1)
+	if s.unused == 0 {
+		s.block, s.unused = new([127]string), 127
+	}
+	s.unused--
+	v := s.block[s.unused : s.unused+1 : s.unused+1]
 	v[0] = text
 	return v
 }
@@ -57,15 +52,17 @@ func (s *Scratch) Decimal(n int64) string {
 	if n < 100 {
 		return strconv.FormatInt(n, 10) // which has the small ones ready
 	}
-	if n >= 1e8 {
-		var digits [20]byte
-		return s.Text(strconv.AppendInt(digits[:0], n, 10))
-	}
 	var digits [8]byte
-	start, word := s.reserve(len(digits)), eightDigits(uint64(n))
-	binary.LittleEndian.PutUint64(digits[:], word|zeros)
+	start, low := s.reserve(len("9223372036854775807")), eightDigits(uint64(n%1e8))
+	if n >= 1e8 {
+		var high [11]byte
+		s.texts.Write(strconv.AppendInt(high[:0], n/1e8, 10))
+	} else {
+		start += bits.TrailingZeros64(low) / 8
+	}
+	binary.LittleEndian.PutUint64(digits[:], low|zeros)
 	s.texts.Write(digits[:])
-	return s.texts.String()[start+bits.TrailingZeros64(word)/8:]
+	return s.texts.String()[start:]
 }
 
 const zeros = '0' * 0x0101010101010101

@@ -61,10 +61,10 @@ type Limit struct {
 	Headers *Headers // the same for all limits on a meter; nil for calls and the plain cost
 }
 
-// Headers are the names of the response headers of a meter, or of concurrency.
+// Headers are the names of the response headers of a balance. Some may be empty.
 type Headers struct{ Limit, Remaining, Reset, Grants string }
 
-var concurrencyHeaders = headersOf("concurrent")
+var concurrencyHeaders = &Headers{Limit: "X-Ratelimit-Limit-Concurrent", Remaining: "X-Ratelimit-Remaining-Concurrent"}
 
 func headersOf(meter string) *Headers {
 	suffix := http.CanonicalHeaderKey(strings.NewReplacer("_", "-", ".", "-").Replace(meter))

@@ -111,30 +111,35 @@ func (t *Tally) Attachments(i int) (a Attachments) {
 // neither used nor held. Both may be [ledger.Unlimited].
 type Balance struct{ Total, Left int64 }
 
+var endless = Balance{ledger.Unlimited, ledger.Unlimited}
+
 // Balances returns the balance of line i before overage, and that at which it refuses.
 func (t *Tally) Balances(i int) (included, hard Balance) {
 	c, n := &t.Charges[i], &t.Counts[i]
-	endless := Balance{ledger.Unlimited, ledger.Unlimited}
 	if c.Max == ledger.Unlimited {
 		return endless, endless
 	}
-	var credit, spare int64
-	if i+1 < len(t.Charges) && t.Charges[i+1].Kind >= ledger.Hold {
-		a := t.Attachments(i)
-		credit, spare = a.Credit, a.Credit-a.Held
-	}
-	included = Balance{c.Max + n.Granted + credit, max(0, count.Room(c.Max, n)+spare)}
+	a := t.Attachments(i)
+	return balances(c, n, a.Credit, a.Held)
+}
+
+// balances is [Tally.Balances] for a limit that is finite.
+func balances(c *ledger.Charge, n *ledger.Count, credit, held int64) (included, hard Balance) {
+	total, left := c.Max+n.Granted+credit, max(0, c.Max-n.Used+n.Overage+n.Granted)+credit-held
 	if c.MaxOverage == ledger.Unlimited {
-		return included, endless
+		return Balance{total, max(0, left)}, endless
 	}
-	return included, Balance{included.Total + c.MaxOverage, max(0, count.Left(c, n)+spare)}
+	return Balance{total, max(0, left)}, Balance{total + c.MaxOverage, max(0, left+max(0, c.MaxOverage-n.Overage))}
 }
 
 // Warns reports whether quota i has used so many percent of what it includes. One
 // that includes nothing is pay as you go, and never warns.
 func (t *Tally) Warns(i int, included Balance, percent int64) bool {
-	n := &t.Counts[i]
-	return included.Total > 0 && included.Total != ledger.Unlimited && (n.Used-n.Overage)*100 >= included.Total*percent
+	return included != endless && warns(&t.Counts[i], included.Total, percent)
+}
+
+func warns(n *ledger.Count, total, percent int64) bool {
+	return (n.Used-n.Overage)*100 >= total*percent && total > 0
 }
 
 // Refused reports whether line i kept the request out.
@@ -146,14 +151,19 @@ const holdWait = time.Second
 // ResetAt returns when line i next gives something back or, if it refused, when the
 // request would fit, in Unix nanoseconds.
 func (t *Tally) ResetAt(i int) int64 {
-	switch n, kind := &t.Counts[i], t.Charges[i].Kind; {
-	case kind == ledger.Hold, i+1 < len(t.Counts) && t.Counts[i+1].Refused && t.Limits[i+1] == t.Limits[i]:
+	if t.Charges[i].Kind == ledger.Hold || t.Limits[i].Meter != "" && t.Counts[i+1].Refused {
 		return t.Time + int64(holdWait)
-	case kind == ledger.Window:
-		return t.Time + int64(n.Reset)
-	default:
-		return n.End * int64(time.Second)
 	}
+	return t.resetAt(i)
+}
+
+// resetAt is ResetAt apart from holds.
+func (t *Tally) resetAt(i int) int64 {
+	n := &t.Counts[i]
+	if t.Charges[i].Kind == ledger.Window {
+		return t.Time + int64(n.Reset)
+	}
+	return n.End * int64(time.Second)
 }
 
 // Blame returns the line that refused with the longest wait, and of equals the one
@@ -191,35 +201,39 @@ type Pick struct {
 }
 
 // NoPick is the Pick of no line.
-var NoPick = Pick{-1, Balance{ledger.Unlimited, ledger.Unlimited}}
+var NoPick = Pick{-1, endless}
 
 // Summarize fills in s.
 func (t *Tally) Summarize(s *Summary, warnPercent int64) {
 	s.Tightest, s.Day, s.Month, s.Warning, s.More = NoPick, NoPick, NoPick, false, false
-	for i, l := range t.Limits {
-		if t.Charges[i].Kind >= ledger.Hold {
-			s.More = true
+	charges := t.Charges
+	counts, limits := t.Counts[:len(charges)], t.Limits[:len(charges)]
+	var credit int64                         // holds are left out, as only meters have them
+	for i := len(charges) - 1; i >= 0; i-- { // backwards, so that what is attached comes first
+		c, n, l := &charges[i], &counts[i], limits[i]
+		if c.Kind >= ledger.Hold {
+			if s.More = true; c.Kind == ledger.Grant {
+				credit = min(credit+count.Room(c.Max, n), ledger.MaxCount)
+			}
 			continue
 		}
-		included, hard := t.Balances(i)
-		if l.IsQuota() {
-			s.Warning = s.Warning || t.Warns(i, included, warnPercent)
+		included, hard := balances(c, n, credit, 0)
+		if credit = 0; c.Max == ledger.Unlimited {
+			continue
+		}
+		if c.Kind == ledger.Quota && warns(n, included.Total, warnPercent) {
+			s.Warning = true
 		}
 		switch {
 		case l.Headers != nil:
 			continue
-		case l.Kind == plan.Daily && included.Left < s.Day.Left:
+		case l.Kind == plan.Daily && included.Left <= s.Day.Left:
 			s.Day = Pick{i, included}
-		case l.Kind == plan.Monthly && included.Left < s.Month.Left:
+		case l.Kind == plan.Monthly && included.Left <= s.Month.Left:
 			s.Month = Pick{i, included}
 		}
-		if t.Tighter(Pick{i, hard}, s.Tightest) {
+		if hard.Left < s.Tightest.Left || hard.Left == s.Tightest.Left && hard != endless && t.resetAt(i) >= t.resetAt(s.Tightest.Line) {
 			s.Tightest = Pick{i, hard}
 		}
 	}
-}
-
-// Tighter reports whether a is nearer to refusing than b.
-func (t *Tally) Tighter(a, b Pick) bool {
-	return a.Left < b.Left || a.Left == b.Left && b.Line >= 0 && t.ResetAt(a.Line) > t.ResetAt(b.Line)
 }

@@ -152,5 +152,10 @@ func (t *Tally) UnmarshalJSON(data []byte) error {
 			return errDamaged
 		}
 	}
+	for i, l := range t.Lines() {
+		if l.Meter != "" && (t.End(i) == i+1 || t.Charges[i+1].Kind != ledger.Hold) {
+			return errDamaged
+		}
+	}
 	return nil
 }

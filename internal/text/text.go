@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -33,16 +34,19 @@ func Check(s string, maxBytes int) error {
 // every request, so it tests eight bytes at a time.
 func printableASCII(s string) bool {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	var outside uint64 // has the high bit set in a byte that is below or above
-	b := []byte(s)
-	for ; len(b) >= 8; b = b[8:] {
-		x := binary.LittleEndian.Uint64(b)
-		outside |= x | (x + ones) | (x - ' '*ones)
+	if len(s) < 8 {
+		return !slices.ContainsFunc([]byte(s), func(c byte) bool { return c < ' ' || c > '~' })
 	}
-	for _, c := range b {
-		outside |= uint64(c | (c + 1) | (c - ' '))
+	// outside has the high bit set in a byte that is below or above.
+	outside := func(word string) uint64 {
+		x := binary.LittleEndian.Uint64([]byte(word))
+		return x | (x + ones) | (x - ' '*ones)
 	}
-	return outside&highs == 0
+	found := outside(s[len(s)-8:])
+	for ; len(s) > 8; s = s[8:] {
+		found |= outside(s[:8])
+	}
+	return found&highs == 0
 }
 
 // Digest returns the first 16 bytes of the SHA-256 of s.

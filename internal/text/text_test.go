@@ -8,9 +8,9 @@ import (
 )
 
 func TestPrintableASCIISeesEveryByte(t *testing.T) {
-	for at := range 11 {
+	for place := range 10 * 10 {
 		for b := range 256 {
-			s := strings.Repeat("~", at) + string([]byte{byte(b)}) + strings.Repeat(" ", 10-at)
+			s := strings.Repeat("~", place/10) + string([]byte{byte(b)}) + strings.Repeat(" ", place%10)
 			require.Equal(t, ' ' <= b && b <= '~', printableASCII(s), "%q", s)
 		}
 	}
