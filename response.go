@@ -15,7 +15,6 @@ import (
 	"github.com/planlimit/planlimit/internal/calendar"
 	"github.com/planlimit/planlimit/internal/header"
 	"github.com/planlimit/planlimit/internal/plan"
-	"github.com/planlimit/planlimit/internal/status"
 	"github.com/planlimit/planlimit/internal/tally"
 )
 
@@ -220,7 +219,7 @@ func (d Decision) Describe() (http.Header, *Refusal) {
 
 // KeepHeaders returns a copy of proxy to mount beneath a limiter. Its responses have
 // the limiter's headers, once. A bare proxy adds those of the upstream service to
-// them, and loses them after a 100 Continue or 103 Early Hints.
+// them, and after a 100 Continue or 103 Early Hints loses all that middleware has set.
 func KeepHeaders(proxy *httputil.ReverseProxy) http.Handler {
 	own, modify := *proxy, proxy.ModifyResponse
 	own.ModifyResponse = func(resp *http.Response) error {
@@ -230,9 +229,8 @@ func KeepHeaders(proxy *httputil.ReverseProxy) http.Handler {
 		return nil
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ours := maps.Clone(w.Header())
-		maps.DeleteFunc(ours, func(name string, _ []string) bool { return !header.IsLimit(name) })
-		watcher := &status.Watcher{ResponseWriter: w, Before: func() { maps.Copy(w.Header(), ours) }}
-		own.ServeHTTP(watcher.Writer(), r)
+		keeper := header.NewKeeper(w)
+		own.ServeHTTP(keeper, r)
+		keeper.Header() // in case an ErrorHandler has written nothing
 	})
 }

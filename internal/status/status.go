@@ -14,7 +14,6 @@ import (
 // A Watcher stands between a handler and its response.
 type Watcher struct {
 	http.ResponseWriter
-	Before func() // unless nil, is called just before the final header is written
 	status int
 }
 
@@ -72,9 +71,7 @@ func (w *Watcher) timedOut() bool {
 
 func (w *Watcher) sends(status int) {
 	if informational := status < http.StatusOK && status != http.StatusSwitchingProtocols; w.status == 0 && !informational {
-		if w.status = status; w.Before != nil {
-			w.Before()
-		}
+		w.status = status
 	}
 }
 
