@@ -1,6 +1,7 @@
 package planlimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +24,9 @@ type admission struct {
 
 	mu sync.Mutex
 	result
-	settled  bool // or cancelled, or refunded
-	reported bool // to observers, as its handler or Decide has returned
+	used     *plan.Ask // what it was last to be settled at, if the store failed
+	settled  bool      // or cancelled, or refunded
+	reported bool      // to observers, as its handler or Decide has returned
 
 	open      *events.Open       // nil unless events wait for it
 	crossings []*events.Crossing // that it has noted
@@ -100,7 +102,7 @@ func (a *admission) abandon(ctx context.Context, err error) {
 		a.shared.Abandon()
 	}
 	a.mu.Unlock()
-	if !errors.Is(err, tally.ErrSpent) {
+	if !errors.Is(err, ErrSettled) {
 		a.limiter.log.Error(ctx, "planlimit: a refund failed, or the charge of a hold", fmt.Errorf("account %q: %w", a.caller.Account, err))
 	}
 }
@@ -135,7 +137,7 @@ func (a *admission) decideAgain(ctx context.Context, rt *route, ended *atomic.Bo
 			a.failStore(ctx, err)
 			return err
 		}
-		a.shared, a.counted, a.settled = nil, false, false
+		a.shared, a.used, a.counted, a.settled = nil, nil, false, false
 		a.limiter.decide(ctx, &a.result, &a.caller, rt, a.open)
 		a.begin()
 		return nil
@@ -198,7 +200,7 @@ func (a *admission) chargeReserved(ctx context.Context) error {
 	if !a.holds() {
 		return nil
 	}
-	return a.change(ctx, a.ask.Used(), tally.Amounts)
+	return a.change(ctx, cmp.Or(a.used, a.ask).Used(), tally.Amounts)
 }
 
 // end finishes an HTTP request.

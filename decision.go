@@ -135,7 +135,7 @@ func (res *result) blame(ctx context.Context, t *tally.Tally) {
 }
 
 func (res *result) refuseBy(t *tally.Tally, line int, why *reason, wait time.Duration) {
-	res.reason, res.blamed, res.refused, res.wait = why.about(t.Limits[line]), t.Limits[line], line, wait
+	res.reason, res.blamed, res.refused, res.wait = why.about(t.Limits[line], t.Charges[line].Label), t.Limits[line], line, wait
 }
 
 // fail refuses a request whose caller or input is no good.

@@ -82,6 +82,10 @@ var (
 		plan.Daily:      newReason(CodeDailyLimit, http.StatusTooManyRequests, "The daily quota is used up."),
 		plan.Monthly:    newReason(CodeQuotaExceeded, http.StatusForbidden, "The monthly quota is used up."),
 	}
+	tooLittleLeft = [...]*reason{
+		plan.Daily:   newReason(CodeDailyLimit, http.StatusTooManyRequests, "Too little of the daily quota is left for this request."),
+		plan.Monthly: newReason(CodeQuotaExceeded, http.StatusForbidden, "Too little of the monthly quota is left for this request."),
+	}
 	crowdedOut    = newReason(CodeRateLimited, http.StatusTooManyRequests, "Requests that are still running have reserved what is left. Please try again.")
 	outOfCredit   = newReason(CodeQuotaExceeded, http.StatusForbidden, "There is not enough credit left.")
 	notAllowed    = newReason(CodeNotAllowed, http.StatusForbidden, "Your plan does not allow this request.")
@@ -94,30 +98,36 @@ var (
 
 // limitReason returns why a line has refused.
 func limitReason(t *tally.Tally, line int, wait time.Duration) *reason {
-	switch {
+	l := t.Limits[line]
+	switch _, hard := t.Balances(line); {
 	case wait == 0:
 		return outOfCredit
 	case !t.Counts[line].Refused:
 		return crowdedOut
+	case l.IsQuota() && hard.Left > 0:
+		return tooLittleLeft[l.Kind]
 	}
-	return limitReasons[t.Limits[line].Kind]
+	return limitReasons[l.Kind]
 }
 
-// about returns r with a sentence on the limit's meter and scope, unless it is a plain one.
-func (r *reason) about(l *plan.Limit) *reason {
-	if l.Meter == "" && l.Label == "" && !l.Shared && l.Kind != plan.Concurrent {
+// about returns r with a sentence on a limit's meter and scope, unless it is a plain one.
+func (r *reason) about(l *plan.Limit, label string) *reason {
+	if l.Headers == nil && l.Label == "" && l.Group == "" && !l.Shared {
 		return r
 	}
-	scope := "your account"
+	what, scope := cmp.Or(l.Meter, "requests"), "your account"
+	if l.Group != "" {
+		what += " (" + l.Group + ")"
+	}
 	if l.Shared {
 		scope = "all accounts together"
 	} else if l.PerKey {
 		scope = "this key"
 	}
 	if l.Label != "" {
-		scope = "this " + l.Label + " of " + scope
+		scope = fmt.Sprintf("the %s %q of %s", l.Label, label, scope)
 	}
-	return newReason(r.code, r.status, fmt.Sprintf("%s The limit is on %s, for %s.", r.message, cmp.Or(l.Meter, "requests"), scope))
+	return newReason(r.code, r.status, fmt.Sprintf("%s The limit is on %s, for %s.", r.message, what, scope))
 }
 
 // A Format writes the status and body of a refusal. The limit headers,

@@ -38,7 +38,8 @@ func FromContext(ctx context.Context) (Decision, bool) {
 //
 // One of Settle, [Decision.SettleAll] and [Decision.Cancel] works, once, on a decision
 // from [FromContext], [Limiter.Decide] or [Limiter.Resume]. The end of ctx does not stop
-// it, and after an error no count has changed.
+// it, and after an error no count has changed. If the store failed, a request with holds
+// tries the same amounts again as it ends.
 //
 // From [StatementGrace] after its end a period stays as it is. A request with holds is
 // then billed in the open period. For any other it is an error, unless only its day has
@@ -102,16 +103,20 @@ func (d Decision) settle(ctx context.Context, final func(*admission) (*plan.Ask,
 	return nil
 }
 
+// ErrSettled is the error of settling, cancelling or resuming what has already been
+// settled, cancelled or refunded.
+var ErrSettled = tally.ErrSettled
+
 var errNotAdmitted = errors.New("planlimit: only an admitted decision from FromContext, Decide or Resume can be settled")
 
 func (a *admission) settle(ctx context.Context, final func(*admission) (*plan.Ask, error)) error {
 	return a.revise(ctx, func() error {
 		if a.settled || a.reason != nil {
-			return errors.New("planlimit: the request has already been settled, cancelled or refunded")
+			return ErrSettled
 		}
 		ask, err := final(a)
 		if err == nil {
-			err = a.change(ctx, ask, tally.Amounts)
+			a.used, err = ask, a.change(ctx, ask, tally.Amounts)
 		}
 		a.settled = err == nil
 		return err

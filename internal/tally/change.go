@@ -92,7 +92,7 @@ func (s *Store) Change(ctx context.Context, t *Tally, ch *Change) error {
 		case !confirmed && !errors.Is(err, ledger.ErrPending):
 			return err
 		case confirmed && slices.ContainsFunc(adj.Counts, func(n ledger.Count) bool { return n.Refused }):
-			return ErrSpent
+			return errSpent
 		case confirmed && ch.Applied != nil:
 			ch.Applied(&adj.Tally)
 		}

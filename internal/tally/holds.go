@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -22,8 +23,11 @@ const (
 	jobGrace = 24 * time.Hour
 )
 
-// ErrSpent is the error of a job that has no ticket any more.
-var ErrSpent = errors.New("planlimit: the job's token is spent: it has been settled or cancelled, or its hold lapsed over a day ago")
+// ErrSettled is planlimit.ErrSettled.
+var ErrSettled = errors.New("planlimit: the request has already been settled, cancelled or refunded")
+
+// errSpent is the error of a job that has no ticket any more.
+var errSpent = fmt.Errorf("%w, or its hold lapsed over a day ago: the job's token is spent", ErrSettled)
 
 // ticket is the limit of a hold that stands for one job. Only one change can release it.
 var ticket = plan.Compile(plan.Spec{Kind: plan.Concurrent, Name: "job:", Max: ledger.Unlimited})
@@ -34,7 +38,7 @@ func (t *Tally) AddTicket(d time.Duration) {
 	c.Label, c.Amount, c.Window = rand.Text(), 1, d+jobGrace
 }
 
-// CheckTicket returns [ErrSpent] unless the store still has t's ticket.
+// CheckTicket returns [ErrSettled] unless the store still has t's ticket.
 func (s *Store) CheckTicket(ctx context.Context, t *Tally) error {
 	adj := s.newAdjustment(t)
 	defer s.adjustments.Put(adj)
@@ -46,7 +50,7 @@ func (s *Store) CheckTicket(ctx context.Context, t *Tally) error {
 	_, monotonic := s.Clock.Read()
 	_, err := s.Charge(ctx, &adj.Tally, monotonic)
 	if err == nil && !adj.Degraded && (len(adj.Counts) == 0 || adj.Counts[0].Used == 0) {
-		return ErrSpent
+		return errSpent
 	}
 	return err
 }
