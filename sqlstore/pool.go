@@ -154,14 +154,9 @@ func (c *conn) queryRow(ctx context.Context, query string, columns ...any) error
 	return c.QueryRowContext(ctx, query, c.unnamed...).Scan(columns...)
 }
 
-// transact calls f in the transaction that begin starts. f ends by committing it.
-func (c *conn) transact(ctx context.Context, begin string, f func() error) error {
-	err := whileBusy(ctx, func() error { return c.exec(ctx, begin) })
-	if err == nil {
-		err = f()
-	}
-	if err != nil && c.exec(ctx, `ROLLBACK`) != nil {
+// rollBack ends a transaction that has failed.
+func (c *conn) rollBack(ctx context.Context) {
+	if c.exec(ctx, `ROLLBACK`) != nil {
 		c.discard() // it may still hold locks
 	}
-	return err
 }

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/planlimit/planlimit/ledger"
 	"github.com/planlimit/planlimit/recordstore"
 )
@@ -38,20 +36,11 @@ func NewPostgres(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error
 // postgres is a [recordstore.DB].
 type postgres struct {
 	*pool
-	table            string // planlimit_state, with its schema
-	swap, lock, load string
+	table                  string // planlimit_state, with its schema
+	swap, load, lock, save string // statements
 
 	pooled   atomic.Bool  // the server's session changes from one transaction to the next
 	queueing atomic.Int32 // connections that wait for an account's lock
-}
-
-func setUpPostgres(_ context.Context, c *conn) error {
-	return c.Raw(func(driverConn any) error {
-		if _, ok := driverConn.(interface{ Conn() *pgx.Conn }); ok {
-			c.unnamed = []any{pgx.QueryExecModeExec}
-		}
-		return nil
-	})
 }
 
 // open finds the current schema, and readies the tables there. Every statement
@@ -77,8 +66,9 @@ func (pg *postgres) open(ctx context.Context, c *conn, logger *slog.Logger) erro
 			"planlimit: making new tables, though a later schema of the search_path has some: to count there, put it first", "schema", name.String)
 	}
 	pg.table = name.String + ".planlimit_state"
-	fill := strings.NewReplacer("{table}", pg.table, "{class}", quote(pg.table)+"::regclass::oid::int").Replace
-	pg.swap, pg.lock, pg.load = fill(postgresSwap), fill(postgresLock), fill(postgresLoad)
+	fill := strings.NewReplacer("{table}", pg.table, "{class}", quote(pg.table)+"::regclass::oid::int",
+		"{3 columns}", unnestColumns(3), "{5 columns}", unnestColumns(5), "{7 columns}", unnestColumns(7)).Replace
+	pg.swap, pg.load, pg.lock, pg.save = fill(postgresSwap), fill(postgresLoad), fill(postgresLock), fill(postgresSave)
 	return postgresSchema(name.String, version).migrate(ctx, c, logger)
 }
 
@@ -88,7 +78,7 @@ func postgresSchema(name string, serverVersion int) *schema {
 		obeyRowSecurity = `WITH (security_invoker)`
 	}
 	return &schema{
-		begin: `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT ` + postgresDurable + `, pg_advisory_xact_lock(hashtext('planlimit_schema'));
+		begin: postgresBegin + `; SELECT ` + postgresDurable + `, pg_advisory_xact_lock(hashtext('planlimit_schema'));
 			SET LOCAL search_path = ` + name + `; SET LOCAL lock_timeout = '5s'`,
 		exists: `SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'planlimit_schema' AND relnamespace = ` + quote(name) + `::regnamespace)`,
 		table:  name + `.planlimit_schema`,
@@ -125,7 +115,7 @@ const postgresDurable = `CASE current_setting('synchronous_commit') WHEN 'off' T
 
 var quoting = strings.NewReplacer(`'`, `''`, `\`, `\\`)
 
-// quote returns s as a literal, whatever standard_conforming_strings says.
+// quote returns a name as a literal, whatever standard_conforming_strings says.
 func quote(s string) string { return `E'` + quoting.Replace(s) + `'` }
 
 // List implements [recordstore.DB].
@@ -149,15 +139,6 @@ func (pg *postgres) Prune(ctx context.Context, n int) (pruned int, err error) {
 			SELECT count(*) FROM pruned`, &pruned)
 	})
 	return pruned, err
-}
-
-// often runs a statement that the driver may keep prepared, unless a pooler has
-// turned out to be in the way.
-func (pg *postgres) often(ctx context.Context, c *conn, query string, args ...any) (*sql.Rows, error) {
-	if pg.pooled.Load() {
-		return c.query(ctx, query, args...)
-	}
-	return c.QueryContext(ctx, query, args...)
 }
 
 // try calls f with a connection, and again after an error that was only that

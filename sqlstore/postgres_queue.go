@@ -3,24 +3,26 @@ package sqlstore
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/planlimit/planlimit/recordstore"
 )
 
 const (
-	postgresNumberedKeys = ` FROM unnest(` + postgresKeys + `) WITH ORDINALITY AS k(l, a, p, n)`
-	postgresThenClock    = ` UNION ALL SELECT 0, ` + postgresClock + `::text`
-
-	postgresLoad = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + `)` + postgresNumberedKeys + postgresThenClock
+	postgresBegin = `BEGIN ISOLATION LEVEL READ COMMITTED`
 
 	// Those who wait for a row are woken all together, in no order. An advisory lock
 	// makes them take turns. The last setting frees the account of a replica that freezes.
-	postgresLock = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + ` FOR UPDATE)` + postgresNumberedKeys + `
+	postgresLock = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + ` FOR UPDATE)` + postgresKeys + `
 		WHERE n > 1 OR concat(` + postgresDurable + `,
 			set_config('lock_timeout', '1s', true), set_config('idle_in_transaction_session_timeout', '1s', true),
 			pg_advisory_xact_lock({class}, hashtext(l || a))) <> ''` + postgresThenClock
+
+	postgresSave = `
+		WITH records AS (SELECT * FROM {5 columns} AS k(l, a, p, new, e)),
+		deleted AS (DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT (SELECT ctid ` + postgresRow + `) FROM records WHERE new = '')))
+		INSERT INTO {table} AS t SELECT l, a, p, new, e::bigint FROM records WHERE new <> ''
+		ON CONFLICT (limiter, account, part) DO UPDATE
+		SET expires = excluded.expires, state = CASE WHEN ` + postgresNotFenced + ` THEN excluded.state END`
 )
 
 var errNoRow = errors.New("the account has no row to lock")
@@ -36,15 +38,15 @@ func (pg *postgres) queue(ctx context.Context, c *conn, b *recordstore.Batch) (q
 	}
 	b.Certain = false
 	tx := &postgresTx{pg: pg, ctx: ctx, conn: c, batch: b}
-	var sent bool
-	err = c.transact(ctx, `BEGIN ISOLATION LEVEL READ COMMITTED`, func() error {
-		if err := b.Apply(tx); err != nil {
-			return err
-		}
-		sent = true
-		return c.exec(ctx, tx.writes+`COMMIT`)
-	})
-	b.Certain = !sent || rolledBack(err)
+	if err = b.Apply(tx); err != nil {
+		b.Certain = true
+	} else {
+		_, err = pg.send(ctx, c, append(tx.writes, statement{sql: `COMMIT`})...)
+		b.Certain = rolledBack(err)
+	}
+	if err != nil {
+		c.rollBack(ctx)
+	}
 	return !errors.Is(err, errNoRow), err
 }
 
@@ -55,50 +57,37 @@ type postgresTx struct {
 	conn   *conn
 	batch  *recordstore.Batch
 	locked bool
-	writes string // statements to send with the commit
+	writes []statement // to send with the commit
 }
 
 // Load implements [recordstore.Tx]. The first call locks the account's own row. Later
 // ones are statements of their own, and so see all that was committed in the wait.
 func (tx *postgresTx) Load(keys []recordstore.Key) ([]string, error) {
-	query := tx.pg.lock
-	if tx.locked {
-		query = tx.pg.load
+	statements := []statement{{tx.pg.load, keyArgs(keys)}}
+	if !tx.locked {
+		statements = []statement{{sql: postgresBegin}, {tx.pg.lock, statements[0].args}}
 	}
-	found, err := tx.pg.read(tx.ctx, tx.conn, query, keys, tx.batch)
+	found, err := tx.pg.ask(tx.ctx, tx.conn, tx.batch, statements...)
 	if err != nil {
 		return nil, err
 	}
-	if !tx.locked && !found[0].Valid {
+	if !tx.locked && found[1] == "" {
 		return nil, errNoRow
 	}
 	tx.locked = true
 	values := make([]string, len(keys))
-	for i := range found {
-		values[i] = found[i].String
+	for i := range values {
+		values[i] = found[i+1]
 	}
 	return values, nil
 }
 
-// Save implements [recordstore.Tx]. Only statements without parameters can share a
-// round trip with the commit, so the values are quoted.
+// Save implements [recordstore.Tx].
 func (tx *postgresTx) Save(records []recordstore.Record) error {
-	var saved, deleted []string
+	cs := make(columns, 5)
 	for _, r := range records {
-		key := quote(r.Limiter) + `, ` + quote(r.Account) + `, ` + quote(r.Part)
-		if r.Value == "" {
-			deleted = append(deleted, `(`+key+`)`)
-		} else {
-			saved = append(saved, fmt.Sprintf(`(%s, %s, %d)`, key, quote(r.Value), r.Expires))
-		}
+		cs.add(r.Limiter, r.Account, r.Part, r.Value, decimal(r.Expires))
 	}
-	if deleted != nil {
-		tx.writes += `DELETE FROM ` + tx.pg.table + ` WHERE (limiter, account, part) IN (VALUES ` + strings.Join(deleted, `, `) + `);`
-	}
-	if saved != nil {
-		tx.writes += `INSERT INTO ` + tx.pg.table + ` AS t VALUES ` + strings.Join(saved, `, `) + `
-			ON CONFLICT (limiter, account, part) DO UPDATE
-			SET expires = excluded.expires, state = CASE WHEN ` + postgresNotFenced + ` THEN excluded.state END;`
-	}
+	tx.writes = append(tx.writes, statement{tx.pg.save, cs.args()})
 	return nil
 }

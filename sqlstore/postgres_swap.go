@@ -2,10 +2,8 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/planlimit/planlimit/recordstore"
@@ -25,8 +23,7 @@ const postgresSwap = `
 		SELECT ` + postgresClock + ` AS now, set_config('lock_timeout', '20ms', true), ` + postgresDurable + `),
 	steps AS MATERIALIZED (
 		SELECT n, c::int, l, a, p, old, new, e::bigint, tid, coalesce(stored, '') AS stored
-		FROM unnest(` + postgresKeys + `, ` + column4 + `, ` + column5 + `, ` + column6 + `, ` + column7 + `)
-			WITH ORDINALITY AS k(l, a, p, c, old, new, e, n)
+		FROM {7 columns} WITH ORDINALITY AS k(l, a, p, c, old, new, e, n)
 		LEFT JOIN LATERAL (SELECT ctid AS tid, ` + stateOrDamaged + ` AS stored ` + postgresRow + ` LIMIT 1) AS found ON true),
 	lost AS MATERIALIZED (
 		SELECT c FROM steps WHERE CASE
@@ -45,41 +42,15 @@ const postgresSwap = `
 	SELECT 0, now::text FROM clock
 	UNION ALL SELECT n, stored FROM steps WHERE c = ANY (ARRAY(SELECT c FROM lost))`
 
-// A parameter is a column, with a newline before each value. The server splits that
-// faster than any array. Behind a subquery its length cannot tempt the server to
-// plan each statement afresh.
 const (
-	split   = `(string_to_array((SELECT $`
-	splitBy = `::text), E'\n'))[2:]`
+	postgresLoad = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + `)` + postgresKeys + postgresThenClock
 
-	postgresKeys = split + `1` + splitBy + `, ` + split + `2` + splitBy + `, ` + split + `3` + splitBy
-	column4      = split + `4` + splitBy
-	column5      = split + `5` + splitBy
-	column6      = split + `6` + splitBy
-	column7      = split + `7` + splitBy
-
+	postgresKeys      = ` FROM {3 columns} WITH ORDINALITY AS k(l, a, p, n)`
 	postgresRow       = `FROM {table} WHERE limiter = l AND account = a AND part = p`
 	postgresClock     = `(date_part('epoch', clock_timestamp()) * 1000000)::bigint`
+	postgresThenClock = ` UNION ALL SELECT 0, ` + postgresClock + `::text`
 	postgresNotFenced = `t.state <> '` + recordstore.Fenced + `'`
 )
-
-// columns are the text parameters of a statement.
-type columns []strings.Builder
-
-func (cs columns) add(values ...string) {
-	for i, value := range values {
-		cs[i].WriteByte('\n')
-		cs[i].WriteString(strings.ReplaceAll(value, "\n", "?")) // only a damaged state has any
-	}
-}
-
-func (cs columns) args(more ...any) []any {
-	args := make([]any, len(cs), len(cs)+len(more))
-	for i := range cs {
-		args[i] = cs[i].String()
-	}
-	return append(args, more...)
-}
 
 // Swap implements [recordstore.DB].
 func (pg *postgres) Swap(ctx context.Context, b *recordstore.Batch) error {
@@ -110,84 +81,64 @@ func (pg *postgres) check(ctx context.Context, c *conn, b *recordstore.Batch) er
 			keys = append(keys, change.Steps[i].Key)
 		}
 	}
-	found, err := pg.read(ctx, c, pg.load, keys, b)
+	found, err := pg.ask(ctx, c, b, statement{pg.load, keyArgs(keys)})
 	if err != nil {
 		return err
 	}
+	n := 1
 	for _, change := range b.Changes {
 		change.Applied = !b.Now.Before(b.From.Truncate(time.Microsecond)) && !b.Now.After(b.Until)
 		for i := range change.Steps {
 			s := &change.Steps[i]
-			change.Applied, s.Old = change.Applied && s.Old == found[i].String, found[i].String
+			change.Applied, s.Old = change.Applied && s.Old == found[n], found[n]
+			n++
 		}
-		found = found[len(change.Steps):]
 	}
 	return nil
 }
 
-// read runs a query for the states of keys.
-func (pg *postgres) read(ctx context.Context, c *conn, query string, keys []recordstore.Key, b *recordstore.Batch) ([]sql.NullString, error) {
+func keyArgs(keys []recordstore.Key) []string {
 	cs := make(columns, 3)
 	for _, k := range keys {
 		cs.add(k.Limiter, k.Account, k.Part)
 	}
-	rows, err := pg.often(ctx, c, query, cs.args()...)
-	if err != nil {
-		return nil, err
+	return cs.args()
+}
+
+// ask sends statements, and gives b the time that they return.
+func (pg *postgres) ask(ctx context.Context, c *conn, b *recordstore.Batch, statements ...statement) (reply, error) {
+	r, err := pg.send(ctx, c, statements...)
+	if err == nil {
+		b.Now, err = r.now()
 	}
-	return scanNumbered(rows, len(keys), b)
+	return r, err
 }
 
 func (pg *postgres) swapAtOnce(ctx context.Context, c *conn, b *recordstore.Batch) error {
-	steps, cs := 0, make(columns, 7)
+	cs := make(columns, 7)
 	for i, change := range b.Changes {
 		for _, s := range change.Steps {
 			value, expires := "", "-1"
 			if s.Write {
-				value, expires = s.Value, strconv.FormatInt(s.Expires, 10)
+				value, expires = s.Value, decimal(s.Expires)
 			}
 			cs.add(s.Limiter, s.Account, s.Part, strconv.Itoa(i), s.Old, value, expires)
-			steps++
 		}
 	}
-	rows, err := pg.often(ctx, c, pg.swap,
-		cs.args(b.From.UnixMicro(), b.Until.UnixMicro(), b.Receipt.Part, b.Receipt.Value, b.Receipt.Expires)...)
+	args := cs.args(decimal(b.From.UnixMicro()), decimal(b.Until.UnixMicro()), b.Receipt.Part, b.Receipt.Value, decimal(b.Receipt.Expires))
+	found, err := pg.ask(ctx, c, b, statement{pg.swap, args})
 	if err != nil {
 		return err
 	}
-	found, err := scanNumbered(rows, steps, b)
-	if err != nil {
-		return err
-	}
+	n := 1
 	for _, change := range b.Changes {
-		change.Applied = !found[0].Valid
-		for i := 0; i < len(change.Steps) && !change.Applied; i++ {
-			change.Steps[i].Old = found[i].String
+		_, lost := found[n]
+		for i := 0; lost && i < len(change.Steps); i++ {
+			change.Steps[i].Old = found[n+i]
 		}
-		found = found[len(change.Steps):]
+		change.Applied, n = !lost, n+len(change.Steps)
 	}
 	return nil
 }
 
-// scanNumbered returns the states of rows 1 to n, of which any may be missing, and
-// sets b.Now from row zero.
-func scanNumbered(rows *sql.Rows, n int, b *recordstore.Batch) ([]sql.NullString, error) {
-	defer rows.Close()
-	states := make([]sql.NullString, n+1)
-	var (
-		i     int64
-		state sql.NullString
-	)
-	for rows.Next() {
-		if err := rows.Scan(&i, &state); err != nil {
-			return nil, err
-		}
-		states[i] = state
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	micros, err := strconv.ParseInt(states[0].String, 10, 64)
-	b.Now = time.UnixMicro(micros)
-	return states[1:], err
-}
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }

@@ -2,8 +2,10 @@ package sqlstore_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"database/sql"
+	"database/sql/driver"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -12,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -58,7 +62,7 @@ const (
 )
 
 // queuedWrite is the proxy's trigger for the write of an account that has queued.
-const queuedWrite = "END;COMMIT"
+const queuedWrite = "COMMIT\x00"
 
 // loadBusy has replicas fight over the account "busy".
 func loadBusy(t *testing.T, replicas ...*remotetest.Service) *remotetest.Load {
@@ -149,6 +153,21 @@ var onPostgresServer = []test{
 		proxy.SetDelay(250 * time.Millisecond)
 		assert.Equal(t, remotetest.Statuses{http.StatusOK: 2}, s.Statuses("acme", 2))
 	}},
+	{"a driver that is not pgx serves too", func(t *testing.T, d database) {
+		config, err := pgx.ParseConfig(string(d))
+		require.NoError(t, err)
+		open := func() *sqlstore.Store {
+			db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config)})
+			t.Cleanup(func() { _ = db.Close() })
+			return d.openOn(t, db)
+		}
+		s := roomyService(t, open())
+		busy := loadBusy(t, s, s.On(open()), s.On(open()))
+		busy.Await(http.StatusOK, 300)
+		assert.Equal(t, busy.Stop(), remotetest.Statuses{http.StatusOK: s.Used("busy")})
+		require.NoError(t, s.Erase(t.Context(), "busy"))
+		assert.Zero(t, s.Used("busy"))
+	}},
 	{"a stricter default isolation is borne", func(t *testing.T, d database) {
 		d += "&default_transaction_isolation=serializable"
 		replicasDoNotDeadlock(t, d)
@@ -202,6 +221,21 @@ var onPostgresServer = []test{
 		require.NoError(t, store.Close())
 		assert.Contains(t, log.String(), "planlimit_usage is out of date")
 	}},
+}
+
+// A wrappedConnector hides which driver it has, as one for tracing does.
+type wrappedConnector struct{ driver.Connector }
+
+func (w wrappedConnector) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := w.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		driver.Conn
+		driver.ExecerContext
+		driver.QueryerContext
+	}{conn, conn.(driver.ExecerContext), conn.(driver.QueryerContext)}, nil
 }
 
 // queuedFault breaks a write that a replica makes with an account locked. A command

@@ -108,7 +108,7 @@ func hold(t *testing.T, db *sql.DB, statement string) *sql.Tx {
 }
 
 // busyAccountIsExact has every replica want one account at once. Its name and its
-// labels need quoting.
+// labels look like SQL.
 func busyAccountIsExact(t *testing.T, d database) {
 	const account, quota = `o'hara\'); --`, 400
 	var replicas []*sqlstore.Store

@@ -46,16 +46,9 @@ func (s *schema) migrate(ctx context.Context, c *conn, logger *slog.Logger) erro
 	if err != nil || stored >= format {
 		return err
 	}
-	err = c.transact(ctx, s.begin, func() error {
-		stored, err := s.stored(ctx, c) // another replica may have been first
-		for ; err == nil && stored < format; stored++ {
-			err = c.exec(ctx, s.migrations[stored])
-		}
-		if err != nil {
-			return err
-		}
-		return c.exec(ctx, `COMMIT`)
-	})
+	if err = s.upgrade(ctx, c); err != nil {
+		c.rollBack(ctx)
+	}
 	if err != nil && stored == 0 {
 		return fmt.Errorf("creating the tables: %w", err)
 	}
@@ -64,4 +57,18 @@ func (s *schema) migrate(ctx context.Context, c *conn, logger *slog.Logger) erro
 			"planlimit: the view planlimit_usage is out of date, and still shows shadow limiters: start the store once as its owner", "error", err)
 	}
 	return ctx.Err()
+}
+
+func (s *schema) upgrade(ctx context.Context, c *conn) error {
+	if err := whileBusy(ctx, func() error { return c.exec(ctx, s.begin) }); err != nil {
+		return err
+	}
+	stored, err := s.stored(ctx, c) // another replica may have been first
+	for ; err == nil && stored < format; stored++ {
+		err = c.exec(ctx, s.migrations[stored])
+	}
+	if err != nil {
+		return err
+	}
+	return c.exec(ctx, `COMMIT`)
 }

@@ -160,8 +160,8 @@ func (tx sqliteTx) write(ctx context.Context, f func() error) error {
 	if err == nil {
 		_, err = tx.run(`COMMIT`)
 	}
-	if err != nil && tx.exec(context.Background(), `ROLLBACK`) != nil {
-		tx.discard() // it may still hold the lock
+	if err != nil {
+		tx.rollBack(context.Background())
 	}
 	return err
 }
