@@ -43,7 +43,7 @@ var (
 
 // incur runs apply, which counts r in process, and if it did, records the debt.
 // cause is why the remote store gave no answer.
-func (ds *debts) incur(r *ledger.Request, cause error, apply func() (applied bool, err error)) error {
+func (ds *debts) incur(r *ledger.Request, adjustment bool, cause error, apply func() (applied bool, err error)) error {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	d := ds.accounts[idOf(r)]
@@ -59,7 +59,7 @@ func (ds *debts) incur(r *ledger.Request, cause error, apply func() (applied boo
 	if applied, err := apply(); !applied {
 		return err
 	}
-	entries := entriesOf(r)
+	entries := entriesOf(r, adjustment)
 	if len(entries) == 0 {
 		return nil
 	}

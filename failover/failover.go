@@ -13,11 +13,12 @@
 // The price is exactness. With N replicas an account can be served what was
 // left of a limit or a grant N times over, counting a whole limit for a replica
 // that had not seen it; and what a replica has served is lost if it is killed before
-// the store returns. Thresholds crossed during an outage send no event. What a job
-// reserves during one counts only in its own replica, and only until the store returns.
+// the store returns. Events wait until then, and come only for thresholds that one
+// replica saw crossed. What a job reserves during an outage counts only in its own
+// replica, and only until the store returns.
 //
-// Some things need the store, and fail during an outage without changing anything:
-// SetUsage, Erase, CopyTo, and settling a job that began before it or elsewhere.
+// Some things need the store, and fail during an outage: SetUsage, Reset, Erase,
+// CopyTo, and settling a job that began before it or elsewhere.
 package failover
 
 import (
@@ -123,7 +124,7 @@ func (s *Store) Charge(ctx context.Context, r *ledger.Request) (admitted bool, e
 	case err == nil:
 		s.local.learn(r, version)
 	case outage:
-		err = s.debts.incur(r, err, func() (_ bool, err error) {
+		err = s.debts.incur(r, false, err, func() (_ bool, err error) {
 			admitted, err = s.local.charge(r)
 			return admitted, err
 		})
@@ -155,7 +156,7 @@ func (s *Store) Adjust(ctx context.Context, r *ledger.Request) error {
 	case errors.Is(err, ledger.ErrPending): // the remote store has taken it on
 		s.local.adjust(r)
 	case outage || !sent:
-		return s.debts.incur(r, err, func() (bool, error) {
+		return s.debts.incur(r, true, err, func() (bool, error) {
 			s.local.adjust(r)
 			return true, nil
 		})
@@ -173,9 +174,7 @@ func (s *Store) Erase(ctx context.Context, limiter, account string) error {
 	if err := s.awaitHandOver(ctx, id); err != nil && !errors.Is(err, ledger.ErrRejected) {
 		return err
 	}
-	if err := s.remote.(interface {
-		Erase(context.Context, string, string) error
-	}).Erase(ctx, limiter, account); err != nil {
+	if err := s.remote.Erase(ctx, limiter, account); err != nil {
 		return err
 	}
 	s.debts.forget(id)

@@ -144,7 +144,11 @@ func (h *health) checkAll() {
 		})
 	}
 	reads.Wait()
-	h.down.Store(!answered.Load())
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if wasDown := h.down.Swap(!answered.Load()); wasDown && answered.Load() {
+		clear(h.accounts) // their failures are explained
+	}
 }
 
 // forgetOld drops what no longer bears on any request.

@@ -6,12 +6,13 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/planlimit/planlimit/internal/count"
 	"github.com/planlimit/planlimit/internal/memory"
 	"github.com/planlimit/planlimit/ledger"
 )
 
 // A mirror holds each account's last known usage, and what has been served on
-// top of it. It keeps no closed periods.
+// top of it.
 type mirror struct {
 	store   *memory.Store
 	seed    maphash.Seed
@@ -59,7 +60,7 @@ func (m *mirror) apply(r *ledger.Request, change func(local *ledger.Request)) {
 	local.Charges = slices.Clone(r.Charges)
 	for i := range local.Charges {
 		c := &local.Charges[i]
-		c.Keep, c.Expiry, c.Required = 0, max(0, -c.Expiry), false
+		c.Keep, c.Expiry, c.Required = min(c.Keep, count.LearnedKeep), max(0, -c.Expiry), false
 	}
 	s := m.stripe(r)
 	s.Lock()

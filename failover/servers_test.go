@@ -17,6 +17,7 @@ import (
 	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/internal/remotetest"
 	"github.com/planlimit/planlimit/internal/testserver"
+	"github.com/planlimit/planlimit/ledger"
 	"github.com/planlimit/planlimit/redisstore"
 	"github.com/planlimit/planlimit/sqlstore"
 	"github.com/planlimit/planlimit/storetest"
@@ -75,10 +76,57 @@ func onServer(t *testing.T, start func(*testing.T) remotetest.Target) {
 			handOverThrough(t, target, fault)
 		})
 	}
-	t.Run("outages under load lose and double nothing", func(t *testing.T) {
-		t.Parallel()
-		outagesUnderLoad(t, target)
-	})
+	for name, test := range map[string]func(*testing.T, remotetest.Target){
+		"outages under load lose and double nothing":             outagesUnderLoad,
+		"a hasty caller gets its own error":                      hastyCallerGetsItsOwnError,
+		"a rolling charge from an outage is settled after it":    rollingChargeIsSettledAfterwards,
+		"Close lists a call whose reply was lost as unconfirmed": lostReplyIsUnconfirmed,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, target)
+		})
+	}
+}
+
+func rollingChargeIsSettledAfterwards(t *testing.T, target remotetest.Target) {
+	remote, proxy := target.Proxied(t)
+	s := remotetest.NewService(t, around(t, remote), planlimit.PerHour(10_000).CountCost()).Hasty()
+	direct := s.On(target.Store(t)).With(planlimit.WithStoreTimeout(time.Minute))
+	awaitUsed := func(want int64) {
+		remotetest.Await(t, "the count", func() bool {
+			usage, err := direct.Usage(t.Context(), remotetest.Caller("acme"))
+			return assert.NoError(t, err) && usage[0].Used == want
+		})
+	}
+	proxy.Down()
+	d, err := s.Decide(t.Context(), remotetest.Caller("acme"), planlimit.Cost(8000))
+	require.NoError(t, err)
+	require.True(t, d.Allowed && d.Degraded)
+	proxy.Up()
+	awaitUsed(8000)
+	if err := d.Settle(t.Context(), 100); err != nil {
+		require.ErrorIs(t, err, ledger.ErrPending)
+	}
+	awaitUsed(100)
+}
+
+func lostReplyIsUnconfirmed(t *testing.T, target remotetest.Target) {
+	remote, proxy := target.Proxied(t)
+	store := around(t, remote)
+	s := remotetest.NewService(t, store, tenAMonth...)
+	require.Equal(t, ok, s.Status("acme"))
+	proxy.Once(testserver.DropAndDown, target.Write...)
+	require.Equal(t, statuses{ok: 5}, s.With(planlimit.WithStoreTimeout(500*time.Millisecond)).Statuses("acme", 5))
+	remotetest.AwaitFault(t, proxy)
+
+	var lost *ledger.LostError
+	require.ErrorAs(t, store.Close(), &lost)
+	require.Len(t, lost.Unsent, 1)
+	require.Len(t, lost.Unconfirmed, 1)
+	assert.EqualValues(t, 1, lost.Unconfirmed[0].Used)
+	assert.EqualValues(t, 6, s.On(target.Store(t)).Used("acme")+int(lost.Unsent[0].Used), "the statement and Unsent come to what was served")
+	proxy.Up() // so that the remote store closes at once
 }
 
 func handOverThrough(t *testing.T, target remotetest.Target, fault testserver.Fault) {
@@ -88,9 +136,10 @@ func handOverThrough(t *testing.T, target remotetest.Target, fault testserver.Fa
 	direct := s.On(target.Store(t))
 	require.Equal(t, statuses{ok: 8}, direct.Statuses("acme", 8))
 
-	// Another limiter trips the breaker, so that the first write to the month is the hand-over.
+	// A read finds the outage, so that the first write to the month is the hand-over.
 	proxy.Down()
-	require.Equal(t, statuses{ok: 3}, remotetest.NewService(t, store, planlimit.PerSecond(3)).Hasty().Statuses("other", 3))
+	_, err := s.Hasty().Usage(t.Context(), remotetest.Caller("acme"))
+	require.NoError(t, err)
 	require.Equal(t, statuses{ok: 7}, s.Hasty().Statuses("acme", 7))
 	proxy.Once(fault, target.Write...)
 	proxy.Up()

@@ -10,9 +10,13 @@ import (
 // Keeping one for too long would lock an account out.
 const learnedHold = 24 * time.Second
 
+// LearnedKeep is for how many seconds at most Learn keeps a closed period: long
+// enough for its requests to be settled.
+const LearnedKeep = 2 * 60 * 60
+
 // Learn brings the counters in b to the counts that another store gave r, as
 // nearly as those tell. If that answer may be stale, it lowers a counter only where
-// r did. It keeps no closed periods.
+// r did.
 func Learn(b Book, r *ledger.Request, now int64, stale bool) {
 	for i := range r.Charges {
 		c, want := &r.Charges[i], &r.Counts[i]
@@ -39,15 +43,38 @@ func Learn(b Book, r *ledger.Request, now int64, stale bool) {
 				*spent += missing(0).Amount
 			}
 		case ledger.Quota:
-			q := b.Open(r, c, create)
+			q := learnedPeriod(b, r, c, want)
+			learned := *want
 			if !q.Empty() && q.end == want.End {
-				have.Used = q.used
+				have.Used, learned.Start = q.used, q.start() // by which the period before it is found
 			}
-			later := !q.Empty() && q.start() >= want.End
-			if (create || !q.Empty()) && !later && have.Used+missing(0).Amount == want.Used {
-				*q = quotaOf(want)
+			if q != nil && have.Used+missing(0).Amount == want.Used {
+				*q = quotaOf(&learned)
+				q.keep = uint32(min(c.Keep, LearnedKeep))
+				if c.MaxOverage > 0 && want.Overage >= c.MaxOverage {
+					q.writeMarks().waived = max(0, want.Included()-c.Max)
+				}
 			}
 		}
+	}
+}
+
+// learnedPeriod returns where the period of n belongs, or nil if it is of no
+// interest. If that is in place of the open one, it closes that.
+func learnedPeriod(b Book, r *ledger.Request, c *ledger.Charge, n *ledger.Count) *Quota {
+	switch open := b.Open(r, c, n.Used > 0); {
+	case n.Used == 0 && (open.Empty() || open.end != n.End && open.start() < n.End):
+		return nil // the other store may not have opened it
+	case open.Empty() || open.end == n.End:
+		return open
+	case open.start() >= n.End:
+		return b.Closed(r, c, n.End, false)
+	default:
+		if open.keep > 0 && open.start() < n.Start {
+			closed := open.until(n.Start)
+			*b.Closed(r, c, closed.end, true) = closed
+		}
+		return open
 	}
 }
 
