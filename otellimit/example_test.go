@@ -42,5 +42,7 @@ func ExampleNew() {
 	// Unordered output:
 	// planlimit.decisions limit=second,limiter=default,outcome=allowed,plan=free 1
 	// planlimit.overage limiter=default,plan=free 0
+	// planlimit.overage.returned limiter=default,plan=free 0
 	// planlimit.store.errors limiter=default 0
+	// planlimit.degraded limiter=default 0
 }

@@ -13,6 +13,7 @@ const (
 	planKey    attribute.Key = "plan"
 	limitKey   attribute.Key = "limit"
 	outcomeKey attribute.Key = "outcome"
+	meterKey   attribute.Key = "meter"
 	kindKey    attribute.Key = "kind"
 )
 
@@ -24,7 +25,7 @@ const (
 // labels name a series.
 type labels struct {
 	limiter, plan, limit string
-	what                 string // a decision's code, or an event's kind
+	what                 string // a decision's code, an event's kind or a meter
 }
 
 func newLabels(limiter, plan, limit, what string) labels {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -21,6 +22,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/planlimit/planlimit"
+	"github.com/planlimit/planlimit/failover"
 	"github.com/planlimit/planlimit/ledger"
 	"github.com/planlimit/planlimit/otellimit"
 )
@@ -123,6 +125,44 @@ func TestCounters(t *testing.T) {
 	}
 }
 
+func TestOverageSettledAfterDecide(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	limiter, err := planlimit.New(planlimit.NewMemoryStore(), planlimit.Plans{"ai": {Limits: []planlimit.Limit{
+		planlimit.PerMonth(10).WithOverage(), planlimit.PerMonth(100).Of("tokens").WithOverage(), planlimit.Concurrent(1),
+	}}}, nil, planlimit.WithObserver(r.Observer))
+	require.NoError(t, err)
+	decide := func(opts ...planlimit.RouteOption) planlimit.Decision {
+		d, err := limiter.Decide(ctx, planlimit.Caller{Account: "acme", Plan: "ai"}, opts...)
+		require.NoError(t, err)
+		return d
+	}
+	const plain, tokens = "limiter=default,plan=ai", "limiter=default,meter=tokens,plan=ai"
+
+	d := decide(planlimit.Reserve("tokens", 50))
+	assert.Equal(t, counts{plain: 0, tokens: 0}, r.counter("planlimit.overage"))
+	require.False(t, decide().Allowed)
+	require.NoError(t, d.Settle(ctx, 500))
+	require.NoError(t, decide(planlimit.Cost(0), planlimit.Use("tokens", 140)).SettleAll(ctx, planlimit.Amounts{"tokens": 80}))
+	require.NoError(t, decide(planlimit.Cost(3), planlimit.Use("tokens", 5)).Cancel(ctx))
+
+	assert.Equal(t, counts{plain: 490 + 3, tokens: 90 + 5}, r.counter("planlimit.overage"))
+	assert.Equal(t, counts{plain: 3, tokens: 60 + 5}, r.counter("planlimit.overage.returned"))
+	assert.Equal(t, counts{
+		"limiter=default,outcome=allowed,plan=ai":                                     3,
+		"limit=concurrent,limiter=default,outcome=concurrency_limit_exceeded,plan=ai": 1,
+	}, r.counter("planlimit.decisions"), "settling is no new decision")
+}
+
+func TestMadeUpCodesAreBounded(t *testing.T) {
+	r := newRig(t)
+	for i := range 2_500 {
+		r.Decision(t.Context(), planlimit.Decision{Code: planlimit.Code(strconv.Itoa(i))})
+	}
+	decisions := r.counter("planlimit.decisions")
+	assert.Len(t, decisions, 1_501)
+	assert.EqualValues(t, 1_000, decisions["limit=(other),limiter=default,outcome=(other),plan=(other)"])
+}
+
 type brokenStore struct{ planlimit.Store }
 
 func (brokenStore) Charge(context.Context, *ledger.Request) (bool, error) {
@@ -142,6 +182,22 @@ func TestHangingUpIsNoStoreError(t *testing.T) {
 		"limiter=default,outcome=service_unavailable,plan=trial": 1,
 		"limiter=default,outcome=canceled,plan=free":             1,
 	}, r.counter("planlimit.decisions"))
+}
+
+func TestOutageBehindFailoverShows(t *testing.T) {
+	synctest.Test(t, outageBehindFailoverShows)
+}
+
+func outageBehindFailoverShows(t *testing.T) {
+	r := newRig(t)
+	store, err := failover.New(brokenStore{}, failover.WithLogger(slog.New(slog.DiscardHandler)))
+	require.NoError(t, err)
+	r.serve(t.Context(), store, []string{"free", "free", "free"})
+	r.serve(t.Context(), planlimit.NewMemoryStore(), []string{"free"}, planlimit.WithName("healthy"))
+
+	assert.Equal(t, counts{"limiter=default": 3, "limiter=healthy": 0}, r.counter("planlimit.degraded"))
+	assert.Equal(t, counts{"limiter=default": 0, "limiter=healthy": 0}, r.counter("planlimit.store.errors"))
+	assert.NoError(t, store.Close())
 }
 
 func TestStoreDuration(t *testing.T) {
@@ -201,7 +257,7 @@ func TestDecisionAllocatesNothing(t *testing.T) {
 	}
 }
 
-var errNoRoom = errors.New("no room for instruments")
+var errFull = errors.New("too many instruments")
 
 type fullProvider struct{ noop.MeterProvider }
 
@@ -210,12 +266,12 @@ func (fullProvider) Meter(string, ...metric.MeterOption) metric.Meter { return f
 type fullMeter struct{ noop.Meter }
 
 func (fullMeter) Int64ObservableCounter(string, ...metric.Int64ObservableCounterOption) (metric.Int64ObservableCounter, error) {
-	return nil, errNoRoom
+	return nil, errFull
 }
 
 func TestNewFails(t *testing.T) {
 	_, err := otellimit.New(nil)
 	assert.ErrorContains(t, err, "the provider is nil")
 	_, err = otellimit.New(fullProvider{})
-	assert.ErrorIs(t, err, errNoRoom)
+	assert.ErrorIs(t, err, errFull)
 }

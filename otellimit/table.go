@@ -8,13 +8,13 @@ import (
 	"go.opentelemetry.io/otel/metric"
 )
 
-// maxSeries leaves room for the "(other)" series below the SDK's own limit of
+// maxSeries leaves space for the "(other)" series below the SDK's own limit of
 // 2,000, past which it would drop the limiter and the outcome as well.
 const maxSeries = 1_000
 
 type series struct {
-	count, overage atomic.Int64
-	ofLimiter      []metric.RecordOption // made once, since making it allocates
+	count, degraded, returned atomic.Int64
+	ofLimiter                 []metric.RecordOption // made once, since making it allocates
 }
 
 // A table holds series. It stops growing soon after a service starts, so it is
@@ -38,6 +38,10 @@ func (t *table) find(l labels) *series {
 	s := known[l]
 	if s == nil && len(known) >= maxSeries {
 		l.plan, l.limit = other, other
+		s = known[l]
+	}
+	if s == nil && len(known) >= maxSeries*3/2 { // as an Identify may make up any code
+		l.what = other
 		s = known[l]
 	}
 	if s == nil {

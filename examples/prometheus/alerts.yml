@@ -1,11 +1,11 @@
 groups:
   - name: planlimit
     rules:
-      # These two outcomes are the 429s of the default format. With ExpandFormat,
+      # These outcomes are the 429s of the default format. With ExpandFormat,
       # add quota_exceeded and not_allowed_by_plan. A shadow refuses nobody.
       - alert: PlanlimitTooManyRequests
         expr: |
-          sum by (job, limiter) (rate(planlimit_decisions_total{limiter!~"shadow:.*", outcome=~"rate_limit_exceeded|daily_limit_exceeded"}[5m]))
+          sum by (job, limiter) (rate(planlimit_decisions_total{limiter!~"shadow:.*", outcome=~"rate_limit_exceeded|daily_limit_exceeded|concurrency_limit_exceeded"}[5m]))
             /
           sum by (job, limiter) (rate(planlimit_decisions_total[5m]))
             > 0.001
@@ -23,3 +23,12 @@ groups:
           severity: critical
         annotations:
           summary: "The store of limiter {{ $labels.limiter }} is failing. The service's log has the cause."
+
+      # Behind failover an outage gives no 503s, so only this shows it.
+      - alert: PlanlimitDegraded
+        expr: sum by (job, limiter) (rate(planlimit_degraded_total{limiter!~"shadow:.*"}[2m])) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Limiter {{ $labels.limiter }} cannot reach its store, so limits are not exact. A replica that is killed now loses what it has served."

@@ -62,3 +62,20 @@ tests:
       - {alertname: PlanlimitStoreErrors, eval_time: 3m}
       - {alertname: PlanlimitStoreErrors, eval_time: 4m}
       - {alertname: PlanlimitStoreErrors, eval_time: 5m}
+
+  - name: an outage behind failover fires while it lasts, and a blip does not
+    interval: 1m
+    input_series:
+      - series: planlimit_degraded_total{job="api", limiter="default"}
+        values: 0+500x10 5000x10
+      - series: planlimit_degraded_total{job="api", limiter="blip"}
+        values: 0 0 9x20
+    alert_rule_test:
+      - alertname: PlanlimitDegraded
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: api, limiter: default, severity: critical}
+            exp_annotations:
+              summary: Limiter default cannot reach its store, so limits are not exact. A replica that is killed now loses what it has served.
+      - alertname: PlanlimitDegraded
+        eval_time: 15m

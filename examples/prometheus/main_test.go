@@ -30,8 +30,9 @@ func exercise(t *testing.T, alerts customerAlerts) (scraped string) {
 			api.ServeHTTP(httptest.NewRecorder(), r)
 		}
 	})
-	// The requests cannot show a daily refusal, which a rule names, or a wait for
+	// The requests cannot show every refusal that a rule names, or a wait for
 	// the store, which takes no fake time.
+	metrics.Decision(t.Context(), planlimit.Decision{Code: planlimit.CodeConcurrencyLimit})
 	metrics.Decision(t.Context(), planlimit.Decision{Code: planlimit.CodeDailyLimit, StoreTime: 1})
 
 	w := httptest.NewRecorder()
@@ -42,11 +43,11 @@ func exercise(t *testing.T, alerts customerAlerts) (scraped string) {
 
 func TestPromtool(t *testing.T) {
 	if _, err := exec.LookPath("promtool"); err != nil {
-		const mend = "promtool is not on PATH: it comes with Prometheus (apt install prometheus, brew install prometheus)"
+		const fix = "promtool is not on PATH: it comes with Prometheus (apt install prometheus, brew install prometheus)"
 		if os.Getenv("PLANLIMIT_NO_SKIP") != "" {
-			t.Fatal(mend)
+			t.Fatal(fix)
 		}
-		t.Skip(mend)
+		t.Skip(fix)
 	}
 	scraped := exercise(t, make(customerAlerts, 10))
 	for _, command := range []string{
@@ -94,14 +95,14 @@ func TestCustomerAlerts(t *testing.T) {
 		"acme: You have used all of this month's 10 requests.",
 		"acme: Requests are billed as overage until 1 February.",
 	}
-	for name, room := range map[string]int{"each is sent once": 10, "a full queue holds up no request": 1} {
+	for name, capacity := range map[string]int{"each is sent once": 10, "a full queue holds up no request": 1} {
 		t.Run(name, func(t *testing.T) {
-			alerts := make(customerAlerts, room)
+			alerts := make(customerAlerts, capacity)
 			exercise(t, alerts)
 			close(alerts)
 			var sent []string
 			alerts.deliver(func(account, message string) { sent = append(sent, account+": "+message) })
-			assert.Equal(t, want[:min(room, len(want))], sent)
+			assert.Equal(t, want[:min(capacity, len(want))], sent)
 		})
 	}
 }
