@@ -68,10 +68,12 @@ func (l *link) settlesAt(want int64) {
 	}
 }
 
-var networkRules = []struct {
+type rule struct {
 	says  string
 	check func(*link)
-}{
+}
+
+var networkRules = []rule{
 	{"a write that arrives after its repeat counts once", func(l *link) {
 		l.breakNextWrite(testserver.HoldCommand)
 		require.Equal(l, http.StatusOK, l.service.Status("acme"))

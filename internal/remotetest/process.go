@@ -53,6 +53,13 @@ func serve(open Open, source, name string) error {
 	if err != nil {
 		return err
 	}
+	streams, err := streamHandler(store, name)
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/", limiter.Handler(serveOK))
+	mux.Handle("/stream", streams)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -62,7 +69,7 @@ func serve(open Open, source, name string) error {
 		_ = listener.Close()
 	}()
 	fmt.Println(listener.Addr())
-	return http.Serve(listener, limiter.Handler(serveOK))
+	return http.Serve(listener, mux)
 }
 
 type process struct {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"slices"
 	"testing"
 	"time"
 
@@ -53,10 +54,13 @@ func Run(t *testing.T, target Target) {
 	run("a clock far from the server's is refused", skewIsRefused)
 	run("three processes admit exactly the quota", processesShareQuota)
 	run("a killed process has counted all that it served", killedProcessLosesNothing)
+	run("three processes exceed no concurrency limit, budget or grant", processesShareHoldsAndGrants)
+	run("a killed process's holds lapse unbilled", killedProcessFreesItsHolds)
+	run("a long stream keeps its holds", longStreamKeepsItsHolds)
 	if target.Server == nil {
 		return
 	}
-	for _, rule := range networkRules {
+	for _, rule := range slices.Concat(networkRules, holdRules) {
 		t.Run(rule.says, func(t *testing.T) {
 			t.Parallel()
 			rule.check(newLink(t, target))
