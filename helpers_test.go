@@ -60,6 +60,8 @@ type (
 	limits  = []planlimit.Limit
 	options = []planlimit.Option
 	fields  = map[string]string
+	route   = []planlimit.RouteOption
+	amounts = planlimit.Amounts
 	tally   = map[int]int // responses by status
 )
 
@@ -141,10 +143,63 @@ func (g *rig) burst(n int) tally {
 // spend makes one admitted call of the given cost.
 func (g *rig) spend(cost int64) planlimit.Decision {
 	g.t.Helper()
-	d, err := g.Decide(g.t.Context(), g.caller, planlimit.Cost(cost))
+	return g.admit(planlimit.Cost(cost))
+}
+
+// admit makes one call that must be admitted.
+func (g *rig) admit(opts ...planlimit.RouteOption) planlimit.Decision {
+	g.t.Helper()
+	d, err := g.Decide(g.t.Context(), g.caller, opts...)
 	require.NoError(g.t, err)
 	require.True(g.t, d.Allowed, "refused with %s", d.Code)
 	return d
+}
+
+// begin sends a request through wrap to a handler that waits. It returns once that
+// has started or the request is refused. end has the handler run last, and returns the
+// response.
+func begin(wrap func(http.Handler) http.Handler, r *http.Request) (end func(last http.Handler) *httptest.ResponseRecorder) {
+	w, started, done, next := httptest.NewRecorder(), make(chan struct{}), make(chan struct{}), make(chan http.Handler, 1)
+	h := wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		close(started)
+		(<-next).ServeHTTP(w, r)
+	}))
+	go func() {
+		defer close(done)
+		h.ServeHTTP(w, r)
+	}()
+	select {
+	case <-started:
+	case <-done:
+	}
+	return func(last http.Handler) *httptest.ResponseRecorder {
+		next <- last
+		<-done
+		return w
+	}
+}
+
+// settlingAll returns a handler that settles its meters.
+func settlingAll(t *testing.T, used amounts) http.HandlerFunc {
+	return func(_ http.ResponseWriter, r *http.Request) {
+		d, _ := planlimit.FromContext(r.Context())
+		assert.NoError(t, d.SettleAll(r.Context(), used))
+	}
+}
+
+// returns fails the test if f hangs.
+func returns(t *testing.T, f func()) {
+	t.Helper()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	select {
+	case <-done:
+	case <-time.After(10 * time.Second):
+		t.Fatal("it is deadlocked")
+	}
 }
 
 func (g *rig) usage(limit string) planlimit.Usage {
@@ -276,6 +331,17 @@ func (j *journal) option() planlimit.Option {
 			j.events = append(j.events, e)
 		},
 	})
+}
+
+// heard returns the kinds of the events since it was last called.
+func (j *journal) heard() (kinds []planlimit.EventKind) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, e := range j.events {
+		kinds = append(kinds, e.Kind)
+	}
+	j.events = nil
+	return kinds
 }
 
 func serverErrors(status int) bool { return status >= http.StatusInternalServerError }
