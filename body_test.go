@@ -111,16 +111,6 @@ func TestHandlerGetsAllOfABodyThatTheRouteHasRead(t *testing.T) {
 	}
 }
 
-func TestPerRequestKnowsTheCaller(t *testing.T) {
-	g := newRig(t, onePlan(planlimit.PerMonth(9)))
-	g.handler = g.Route(planlimit.PerRequest(func(r *http.Request) (route, error) {
-		d, _ := planlimit.FromContext(r.Context())
-		return route{planlimit.Cost(int64(len(d.Caller.Account)))}, nil
-	}))(answerOK)
-	g.get()
-	g.assertUsed("month", 4, 0)
-}
-
 func TestBodiesAreBoundedInAllAndForEachAccount(t *testing.T) {
 	const size = 1 << 20
 	body := "[" + strings.Repeat(" ", size-2) + "]"

@@ -293,7 +293,11 @@ func TestPanicBeforeTheHandlerLeavesNothingLockedOrHeld(t *testing.T) {
 	t.Run("in the store", func(t *testing.T) {
 		store := newHookedStore()
 		g := newRigOn(t, store, heldPlan)
-		store.onCharge = func(context.Context, *ledger.Request) error { panic("oh") }
+		g.handler = g.Handler(g.Route(planlimit.Cost(2))(answerOK))
+		store.onAdjust = func(context.Context, *ledger.Request) error {
+			store.onAdjust = nil
+			panic("oh")
+		}
 		returns(t, func() { assert.PanicsWithValue(t, "oh", func() { g.get() }) })
 	})
 	t.Run("in PerRequest", func(t *testing.T) {
