@@ -19,7 +19,8 @@ const (
 
 // UsageHandler returns a handler that shows callers their own usage. It answers
 // GET and HEAD with JSON or, if the Accept header prefers HTML, with a page that
-// needs no script or other asset.
+// needs no script or other asset. A browser also gets a page in place of the JSON
+// of a refusal.
 //
 // It identifies callers, refuses them and reports to observers as
 // [Limiter.Handler] does, but it charges none of the plan's limits, so it still
@@ -45,12 +46,24 @@ const (
 //	  "history": {"limit": "day", "per_key": false, "days": [{"date": "2026-03-10", "used": 4100, "overage": 0}]}
 //	}
 //
-// The figures of a limit are those of [Usage]. Its period is "day", "month" or
-// "rolling"; a rolling limit has "window_seconds" in place of "starts_at", and a
-// limit marked [Limit.On] has "group". Only overrides in force are listed, without
-// "until" if they have no end. The history is the last 30 days, or as many as are
-// kept, of a daily quota marked [Limit.Keep], oldest first and with zeros for idle
-// days. It is null if the plan has no such quota or the caller is anonymous.
+// The figures of a limit are those of [Usage]. Its period is "day", "month", "rolling"
+// or "concurrent". A rolling limit has "window_seconds" in place of "starts_at", and a
+// concurrency limit has no times. These fields are left out where they are empty:
+//
+//	"group": "large", "meter": "usd_micros", "granted": 300000, "grants_left": 500000, "held": 20000,
+//	"unit": {"name": "USD", "decimals": 6}, "label": {"name": "project", "value": "lab"},
+//	"breakdown": {"used": 900, "values": [{"value": "lab", "used": 700}, {"value": "web", "used": 200}], "more": 0}
+//
+// A quota that is Unlimited and marked [Limit.Per] has a breakdown, of the 20 values that
+// used most, unless [Caller.Labels] gives the caller a value of its own. "grants", beside
+// "limits", lists any that are in force, in the order of spending and without their ids:
+//
+//	{"limit": "month", "amount": 5000, "used": 1200, "remaining": 3800, "until": "2026-04-01T00:00:00Z"}
+//
+// Only overrides in force are listed. They and grants have no "until" if they have no
+// end. The history is the last 30 days, or as many as are kept, of a daily quota marked
+// [Limit.Keep], oldest first and with zeros for idle days. It is null if the plan has no
+// such quota or the caller is anonymous.
 func (l *Limiter) UsageHandler() http.Handler {
 	l.mustServeHTTP()
 	return &usageHandler{l, plan.Compile(PerMinute(usageViews).Named(usageLimitName).spec), usagepage.New()}
@@ -87,6 +100,9 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		header.RemoveLimits(w.Header())
 	}
 	res.unidentified = true // so that a shadow refuses too, as it has nothing to show
+	if res.reason != nil {
+		w = h.page.Readable(w, r, res.reason.message)
+	}
 	if l.respond(w, r, res, &ws.scratch) {
 		w.Header().Set("Content-Type", doc.ContentType)
 		w.Header().Set("Content-Length", strconv.Itoa(len(doc.Body)))
@@ -115,7 +131,7 @@ func (h *usageHandler) answer(ctx context.Context, res *result, caller *Caller, 
 		return none
 	}
 	reading := time.Now()
-	report, err := l.usageReport(ctx, caller)
+	report, err := h.read(ctx, caller)
 	if res.StoreTime += time.Since(reading); err != nil {
 		res.failStore(ctx, err)
 		return none
@@ -125,4 +141,25 @@ func (h *usageHandler) answer(ctx context.Context, res *result, caller *Caller, 
 		res.fail(fmt.Errorf("planlimit: showing usage: %w", err))
 	}
 	return doc
+}
+
+func (h *usageHandler) read(ctx context.Context, caller *Caller) (*usagepage.Report, error) {
+	l := h.limiter
+	res, err := l.read(ctx, caller, func(p *plan.Plan) ([]*plan.Limit, error) { return p.Limits, nil })
+	if err != nil {
+		return nil, err
+	}
+	source := usagepage.Source{
+		Tally: &res.Tally, Plan: res.plan, MaxBatch: res.maxBatch(caller), WarnPercent: l.warnPercent,
+		Overrides: map[string]usagepage.Term{}, Store: &l.store, Periods: l.backend.Periods,
+	}
+	for _, o := range caller.Overrides {
+		if inForce(o.From, o.Until, res.Time) {
+			source.Overrides[o.Limit] = usagepage.Term{Limit: o.Limit, Amount: o.Max, From: o.From, Until: o.Until}
+		}
+	}
+	for _, g := range caller.Grants {
+		source.Grants = append(source.Grants, usagepage.Term{ID: g.ID, Limit: g.Limit, Amount: g.Amount, From: g.From, Until: g.Until})
+	}
+	return source.Read(ctx)
 }

@@ -2,14 +2,16 @@ package usagepage
 
 import (
 	"mime"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// prefersHTML reports whether an Accept header ranks HTML above JSON, by quality
+// prefersHTML reports whether a request's Accept header ranks HTML above JSON, by quality
 // and then by naming it more exactly. A tie goes to JSON.
-func prefersHTML(accept string) bool {
+func prefersHTML(r *http.Request) bool {
+	accept := strings.Join(r.Header.Values("Accept"), ",")
 	html, json := rank(accept, "text", "html"), rank(accept, "application", "json")
 	if html.quality != json.quality {
 		return html.quality > json.quality

@@ -3,8 +3,9 @@ package usagepage
 // A chart is a history as the page draws it.
 type chart struct {
 	*History
+	Card                *card // of its quota
 	Bars                []bar
-	First, Last         Date
+	First               Date
 	Total, Overage, Top Amount
 }
 
@@ -15,11 +16,8 @@ type bar struct {
 	Excess   percent // of the overage, which is drawn over the top of the bar
 }
 
-func newChart(h *History) *chart {
-	if h == nil {
-		return nil
-	}
-	c := &chart{History: h, First: h.Days[0].Date, Last: h.Days[len(h.Days)-1].Date}
+func newChart(h *History, quota *card) *chart {
+	c := &chart{History: h, Card: quota, First: h.Days[0].Date}
 	var peak Amount
 	for _, d := range h.Days {
 		c.Total += d.Used
@@ -39,6 +37,7 @@ func newChart(h *History) *chart {
 	return c
 }
 
+func (c *chart) Noun() string   { return c.Card.noun }
 func (c *chart) Middle() Amount { return c.Top / 2 }
 
 // axisTop returns a round number that holds peak and has a round half.

@@ -3,12 +3,11 @@ package usagepage
 import (
 	"bytes"
 	"crypto/sha256"
-	_ "embed" // for the page and its style sheet
+	_ "embed" // for the page and its CSS
 	"encoding/base64"
 	"encoding/json"
 	"html/template"
 	"net/http"
-	"slices"
 	"strings"
 )
 
@@ -20,6 +19,8 @@ var (
 	styleSource string
 )
 
+const htmlType = "text/html; charset=utf-8"
+
 // A Page renders reports. It is safe for concurrent use.
 type Page struct {
 	template *template.Template
@@ -30,7 +31,7 @@ type Page struct {
 // New parses the page. That is not done at start-up, so that programs which
 // serve no page neither wait for it nor link the template engine.
 func New() *Page {
-	// Browsers hash the style sheet with bare line feeds, however it was checked out.
+	// Browsers hash the CSS with bare line feeds, however it was checked out.
 	style := strings.ReplaceAll(styleSource, "\r", "")
 	sum := sha256.Sum256([]byte(style))
 	return &Page{
@@ -58,30 +59,11 @@ type Document struct {
 
 // Render returns the report as HTML if the request prefers that, or else as JSON.
 func (p *Page) Render(r *http.Request, report *Report) (Document, error) {
-	if !prefersHTML(strings.Join(r.Header.Values("Accept"), ",")) {
+	if !prefersHTML(r) {
 		body, err := json.Marshal(report)
 		return Document{"application/json", body}, err
 	}
 	var body bytes.Buffer
-	err := p.template.Execute(&body, p.newView(report))
-	return Document{"text/html; charset=utf-8", body.Bytes()}, err
-}
-
-// A view is a report arranged for the template.
-type view struct {
-	*Report
-	Style         template.CSS
-	Quotas, Rates []meter
-	Chart         *chart
-}
-
-func (p *Page) newView(report *Report) view {
-	meters := map[Period][]meter{}
-	for _, l := range report.Limits {
-		meters[l.Period] = append(meters[l.Period], meter{l, report.AsOf})
-	}
-	return view{
-		Report: report, Style: p.style, Chart: newChart(report.History),
-		Quotas: slices.Concat(meters[Monthly], meters[Daily]), Rates: meters[Rolling],
-	}
+	err := p.template.Execute(&body, newView(report, p.style))
+	return Document{htmlType, body.Bytes()}, err
 }

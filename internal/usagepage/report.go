@@ -1,5 +1,5 @@
-// Package usagepage shows one caller's usage, as JSON for programs and as a
-// self-contained page for browsers. It knows nothing of plans or stores.
+// Package usagepage reads one caller's usage, and writes it as JSON for programs or as
+// a self-contained page for browsers.
 package usagepage
 
 import (
@@ -9,14 +9,15 @@ import (
 	"github.com/planlimit/planlimit/ledger"
 )
 
-// A Report is everything that a caller is shown. Its JSON is public API, which
-// planlimit's UsageHandler documents. Times are shown in the zone they come in.
+// A Report is everything that a caller sees. Its JSON is public API, which
+// planlimit's UsageHandler documents. Times are in the limiter's zone.
 type Report struct {
 	Account   string     `json:"account"`
 	Plan      string     `json:"plan"`
 	AsOf      time.Time  `json:"as_of"`
 	MaxBatch  Amount     `json:"max_batch"`
 	Limits    []Limit    `json:"limits"`
+	Grants    []Grant    `json:"grants,omitzero"`
 	Overrides []Override `json:"overrides"`
 	History   *History   `json:"history"`
 }
@@ -28,14 +29,61 @@ type Limit struct {
 	Window     Window    `json:"window_seconds,omitzero"`
 	Group      string    `json:"group,omitzero"`
 	PerKey     bool      `json:"per_key"`
+	Meter      string    `json:"meter,omitzero"`
 	Max        Amount    `json:"max"`
 	MaxOverage Amount    `json:"max_overage"`
 	Used       Amount    `json:"used"`
 	Overage    Amount    `json:"overage"`
+	Granted    Amount    `json:"granted,omitzero"`
+	GrantsLeft Amount    `json:"grants_left,omitzero"`
+	Held       Amount    `json:"held,omitzero"`
 	Remaining  Amount    `json:"remaining"`
 	Warning    bool      `json:"warning"`
 	StartsAt   time.Time `json:"starts_at,omitzero"`
-	ResetsAt   time.Time `json:"resets_at"`
+	ResetsAt   time.Time `json:"resets_at,omitzero"`
+
+	Unit      Unit       `json:"unit,omitzero"`
+	Label     Label      `json:"label,omitzero"`
+	Breakdown *Breakdown `json:"breakdown,omitzero"`
+
+	countsCost bool      // or a meter, and not calls
+	named      bool      // by its author
+	hasGrants  bool      // in force or not
+	reopens    time.Time // if it is used up
+}
+
+// A Unit says how amounts read: with 6 decimals, 1,500,000 is 1.50.
+type Unit struct {
+	Name     string `json:"name"`
+	Decimals int    `json:"decimals"`
+}
+
+// A Label is what a limit counts apart, and the value that its figures are for.
+type Label struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// A Breakdown is the open period of a quota, by the values of its label.
+type Breakdown struct {
+	Used   Amount  `json:"used"`   // by all values
+	Values []Share `json:"values"` // those that used most, in order
+	More   int     `json:"more"`   // how many values that leaves out
+}
+
+// A Share is what one value of a label has used.
+type Share struct {
+	Value string `json:"value"`
+	Used  Amount `json:"used"`
+}
+
+// A Grant is credit that is in force. Its id is the application's business, so it is left out.
+type Grant struct {
+	Limit     string    `json:"limit"`
+	Amount    Amount    `json:"amount"`
+	Used      Amount    `json:"used"`
+	Remaining Amount    `json:"remaining"`
+	Until     time.Time `json:"until,omitzero"`
 }
 
 // A Period says what a limit counts over.
@@ -43,9 +91,10 @@ type Period string
 
 // The periods of limits.
 const (
-	Rolling Period = "rolling"
-	Daily   Period = "day"
-	Monthly Period = "month"
+	Concurrent Period = "concurrent"
+	Rolling    Period = "rolling"
+	Daily      Period = "day"
+	Monthly    Period = "month"
 )
 
 // An Override is an amount that is in force in place of the plan's.
@@ -76,6 +125,9 @@ type Amount int64
 
 // Unlimited is the Amount that has no end.
 const Unlimited = Amount(ledger.Unlimited)
+
+// plus adds counts, and like them stops at [ledger.MaxCount].
+func (a Amount) plus(b Amount) Amount { return min(a+b, Amount(ledger.MaxCount)) }
 
 // MarshalJSON gives null for [Unlimited], which JavaScript could not hold exactly.
 func (a Amount) MarshalJSON() ([]byte, error) {
