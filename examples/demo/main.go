@@ -33,6 +33,7 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	addr := flags.String("addr", "127.0.0.1:8080", "the `address` to listen on")
 	redisAddr := flags.String("redis", "", "keep the counts in the Redis at this `address`")
 	sqliteFile := flags.String("sqlite", "", "keep the counts in this SQLite `file`")
+	plansFile := flags.String("plans", "", "read the plans from this JSON `file`, and again on SIGHUP (see examples/demo/plans.json)")
 	_ = flags.Parse(args) // it exits on an error
 
 	store, closeStore, err := openStore(ctx, *redisAddr, *sqliteFile)
@@ -40,27 +41,47 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, closeStore()) }()
-	if err := spendSome(ctx, store); err != nil {
+	if err := seed(ctx, store, time.Now()); err != nil {
 		return err
 	}
 	lim, err := planlimit.New(store, planlimit.DefaultPlans(), identify, planlimit.WithName(limiterName))
 	if err != nil {
 		return err
 	}
+	server := &http.Server{Handler: api(lim), ReadHeaderTimeout: 5 * time.Second}
+	reload := make(chan os.Signal, 1)
+	if *plansFile != "" {
+		if err := loadPlans(lim, *plansFile); err != nil {
+			return err
+		}
+		signal.Notify(reload, syscall.SIGHUP)
+		defer signal.Stop(reload)
+	}
 
 	listener, err := net.Listen("tcp", *addr)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, tour, "http://"+listener.Addr().String())
-	server := &http.Server{Handler: api(lim), ReadHeaderTimeout: 5 * time.Second}
+	text := fmt.Sprintf(tour, "http://"+listener.Addr().String())
+	if *plansFile != "" {
+		text += fmt.Sprintf("\nNew plans, once you have edited %s:\n  kill -HUP %d\n", *plansFile, os.Getpid())
+	}
+	fmt.Fprint(out, text)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
-	select {
-	case err := <-served:
-		return err
-	case <-ctx.Done():
-		return server.Shutdown(context.WithoutCancel(ctx))
+	for {
+		select {
+		case <-reload:
+			if err := loadPlans(lim, *plansFile); err != nil {
+				fmt.Fprintln(out, "The old plans stay:", err)
+			} else {
+				fmt.Fprintln(out, "Serving the new plans of", *plansFile)
+			}
+		case err := <-served:
+			return err
+		case <-ctx.Done():
+			return server.Shutdown(context.WithoutCancel(ctx))
+		}
 	}
 }
 
@@ -80,5 +101,5 @@ The 403, once the month's last calls are spent:
 
 A customer's usage, as JSON and in a browser:
   curl -H 'X-API-Key: growth-key' %[1]s/usage
-  %[1]s/sign-in?key=growth-key
+  %[1]s/
 `

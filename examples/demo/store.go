@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -28,36 +29,46 @@ func openStore(ctx context.Context, redisAddr, sqliteFile string) (planlimit.Sto
 			return nil, nil, err
 		}
 		store, err := sqlstore.NewSQLite(ctx, db)
-		return store, func() error { return errors.Join(store.Close(), db.Close()) }, err
+		if err != nil {
+			return nil, nil, errors.Join(fmt.Errorf("opening %s: %w", sqliteFile, err), db.Close())
+		}
+		return store, func() error { return errors.Join(store.Close(), db.Close()) }, nil
 	}
 	return planlimit.NewMemoryStore(), func() error { return nil }, nil
 }
 
-// spendSome gives Growth two weeks of history and leaves Free five calls this
-// month, unless the store has their usage from an earlier run.
-func spendSome(ctx context.Context, store planlimit.Store) error {
-	now := time.Now()
+// seed gives Growth two weeks of history and leaves Free five calls this month,
+// unless the store has usage from an earlier run.
+func seed(ctx context.Context, store planlimit.Store, now time.Time) error {
+	now = now.UTC()
 	at := now
-	clock, patience := planlimit.WithClock(func() time.Time { return at }), planlimit.WithStoreTimeout(5*time.Second)
-	lim, err := planlimit.New(store, planlimit.DefaultPlans(), identify, planlimit.WithName(limiterName), clock, patience)
+	lim, err := planlimit.New(store, planlimit.DefaultPlans(), nil, planlimit.WithName(limiterName),
+		planlimit.WithClock(func() time.Time { return at }), planlimit.WithStoreTimeout(5*time.Second))
 	if err != nil {
 		return err
 	}
-	free, growth := customers["free-key"], customers["growth-key"]
-	for _, err := range lim.Statements(ctx, planlimit.StatementQuery{Account: free.Account, EndsAfter: now}) {
+	free, growth := onDay(now, customers["free-key"]), customers["growth-key"]
+	for _, err := range lim.Statements(ctx, planlimit.StatementQuery{Account: growth.Account}) {
 		return err
 	}
-	for daysAgo := 14; daysAgo >= 0; daysAgo-- {
+
+	const days = 14
+	freeDays := min(days, now.Day())
+	for daysAgo := days - 1; daysAgo >= 0; daysAgo-- {
 		at = now.AddDate(0, 0, -daysAgo)
 		if _, err := lim.Decide(ctx, growth, planlimit.Cost(int64(3_000+at.YearDay()*2_711%5_000))); err != nil {
 			return err
 		}
+		if daysAgo >= freeDays {
+			continue
+		}
+		calls := 1_000 / freeDays
+		if daysAgo == 0 {
+			calls = 995 - calls*(freeDays-1)
+		}
+		if _, err := lim.Decide(ctx, free, planlimit.Cost(int64(calls))); err != nil {
+			return err
+		}
 	}
-
-	// That is more than Free may use in a day, and today may be the month's first.
-	free.Overrides = []planlimit.Override{{Limit: "day", Max: planlimit.Unlimited}}
-	if _, err := lim.Decide(ctx, free, planlimit.Cost(995)); err != nil {
-		return err
-	}
-	return lim.Reset(ctx, free, "day")
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 )
 
 // callers stands in for your database. A real one holds digests of its keys.
+// A caller's Key is the key's id, and never the secret.
 var callers = map[string]planlimit.Caller{
 	"sk_free":   {Account: "hobbyist", Key: "key-1", Plan: "free"},
 	"sk_growth": {Account: "acme", Key: "key-2", Plan: "growth"},
@@ -35,14 +36,12 @@ func newAPI(opts ...planlimit.Option) (http.Handler, error) {
 	expensive := lim.Route(planlimit.Cost(10))
 	bulk := lim.Route(planlimit.Group("bulk"), planlimit.Batch(planlimit.JSONArray("records")))
 
-	v1 := http.NewServeMux()
-	v1.Handle("GET /v1/hello", say("hello"))
-	v1.Handle("GET /v1/report", expensive(say("your report")))
-	v1.Handle("POST /v1/import", bulk(say("imported")))
-
+	// Each route has one middleware, so a request makes one trip to the store.
 	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", say("ok")) // outside the limiter, so it needs no key
-	mux.Handle("/v1/", lim.Handler(v1))
+	mux.Handle("GET /v1/hello", lim.Handler(say("hello")))
+	mux.Handle("GET /v1/report", expensive(say("your report")))
+	mux.Handle("POST /v1/import", bulk(say("imported")))
+	mux.Handle("GET /healthz", say("ok")) // no limiter, so it needs no key
 	return mux, nil
 }
 
