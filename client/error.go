@@ -12,6 +12,8 @@ const (
 	codeQuotaExceeded = "QUOTA_EXCEEDED"
 	codeNotAllowed    = "NOT_ALLOWED_BY_PLAN"
 	codeUnavailable   = "SERVICE_UNAVAILABLE"
+
+	tagTooManyRequests = "TooManyRequests"
 )
 
 // A RateLimitError describes a refusal. It leaves out the server's message,

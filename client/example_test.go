@@ -126,6 +126,22 @@ func ExampleParseLimits() {
 	// month: 250 of 1000 left
 }
 
+func ExampleParseLimits_meters() {
+	header := http.Header{}
+	header.Set("X-RateLimit-Limit-Input-Tokens", "40000")
+	header.Set("X-RateLimit-Remaining-Input-Tokens", "38500")
+	header.Set("X-RateLimit-Remaining-Grants-Usd-Micros", "5000000")
+
+	limits := client.ParseLimits(header)
+	for _, l := range limits.Meters {
+		fmt.Printf("%s: %d of %d left\n", l.Meter, l.Remaining, l.Max)
+	}
+	fmt.Println("credit:", limits.Grants["usd_micros"])
+	// Output:
+	// input_tokens: 38500 of 40000 left
+	// credit: 5000000
+}
+
 func ExampleRateLimitError() {
 	fmt.Println(&client.RateLimitError{StatusCode: 429, Code: "RATE_LIMIT_EXCEEDED", RetryAfter: 2 * time.Second, RequestID: "req_1a2b3c4d5e6f"})
 	// Output: request refused: 429 RATE_LIMIT_EXCEEDED, retry after 2s (request req_1a2b3c4d5e6f)

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// forever stands for any longer wait. It leaves room to add a wait to the
-// present, or to another wait, without overflow.
+// forever stands for any longer wait. It can be added to the present, or to
+// another wait, without overflow.
 const forever = 100 * 365 * 24 * time.Hour
 
 // headerValues is Header.Values for any letter case, since a Header that did
@@ -34,6 +34,12 @@ func headerValue(h http.Header, name string) string {
 }
 
 func hasHeader(h http.Header, name string) bool { return headerValue(h, name) != "" }
+
+// isCached reports whether a cache has served a response, whose limits are then out of
+// date and may be another caller's. Caches in Go programs send no Age, but X-From-Cache.
+func isCached(h http.Header) bool {
+	return parseCount(headerValue(h, "Age")) > 0 || headerValue(h, "X-From-Cache") == "1"
+}
 
 // parseCount reads a whole number that is not negative, or gives Unknown.
 // One too large for an int64 is as large as an int64 can be.

@@ -67,12 +67,12 @@ func newKeySet(rawOrigin, header string, keys []string) (keySet, error) {
 }
 
 func (s keySet) newRing(paced bool) *ring {
-	lanes := make([]*lane, len(s.keys))
+	senders := make([]*sender, len(s.keys))
 	for i, k := range s.keys {
-		lanes[i] = newLane(paced)
-		lanes[i].key = k
+		senders[i] = newSender(paced)
+		senders[i].key = k
 	}
-	return newRing(lanes...)
+	return newRing(senders...)
 }
 
 // isKeyHeader reports whether a header of this name is taken to hold a key.

@@ -24,7 +24,7 @@ func TestKeysTakeTurns(t *testing.T) {
 		"in order":                     {[]reply{ok}, 4, "a b c a", 0},
 		"a waiting key is skipped":     {[]reply{ok, wait(429, "30"), ok}, 5, "a b c a c a", 0},
 		"so is one with no quota left": {[]reply{wait(403, "86400"), ok}, 4, "a b c b", 0},
-		"any other 403 holds no key":   {[]reply{{status: 403}, ok}, 4, "a b c a", 0},
+		"any other 403 pauses no key":  {[]reply{{status: 403}, ok}, 4, "a b c a", 0},
 		"a 503 is waited for":          {[]reply{wait(503, "5"), ok}, 3, "a b c a", 5 * time.Second},
 	} {
 		run(t, name, func(t *testing.T) {
@@ -54,7 +54,7 @@ func TestWhenEveryKeyIsWaiting(t *testing.T) {
 		require.Equal(t, 200, get(t, c, api, ""))
 		time.Sleep(59 * time.Minute)
 		require.Equal(t, 200, get(t, c, api, ""))
-		require.Equal(t, 59*time.Minute+time.Second, time.Since(s.start), "the success lifted the hold")
+		require.Equal(t, 59*time.Minute+time.Second, time.Since(s.start), "the success lifted the pause")
 	})
 }
 

@@ -49,7 +49,8 @@ var limitCases = map[string]struct {
 		[]client.Limit{limit("a", unknown, 9, 0, 1), limit("b", unknown, 0, 0, 5)},
 	},
 	"separators within quotes": {`RateLimit-Policy: "a,\";q=1";q=7;note="x;q=2,"`, []client.Limit{limit(`a,";q=1`, 7, unknown, 0, 0)}},
-	"a policy on bytes":        {`RateLimit-Policy: "b";q=7;w=1;qu="content-bytes"`, nil},
+	"from a cache":             {"Age: 3600\nX-RateLimit-Limit: 2\nX-RateLimit-Warning: true", nil},
+	"through a cache":          {"Age: 0\nX-RateLimit-Limit: 2", []client.Limit{limit("", 2, unknown, 0, 0)}},
 	"both kinds": {
 		"RateLimit-Policy: \"second\";q=10;w=1\nRateLimit: \"second\";a=9;w=1;r=9;t=1\nX-RateLimit-Limit: 10\nX-RateLimit-Remaining: 9",
 		[]client.Limit{limit("second", 10, 9, 1, 1)},

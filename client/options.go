@@ -34,13 +34,14 @@ func WithMaxWait(d time.Duration) Option {
 }
 
 // WithPacing spaces requests evenly, just under the rate that the server's
-// headers give, and holds them back while a Retry-After runs. Each key on each
+// headers give, and pauses them while a Retry-After runs. Each key on each
 // host has its own queue. Limits over more than a minute, such as daily and
 // monthly quotas, set no pace: how to spend those is the program's business.
+// Nor do limits on meters or concurrency, or those in a response from a cache.
 //
 // A request whose turn would come too late fails with [ErrQueueTooLong].
 func WithPacing() Option {
-	return func(t *transport) { t.paced = newPacedLanes() }
+	return func(t *transport) { t.paced = newPacedSenders() }
 }
 
 // WithKeys sends the keys in turn, skipping any that the server has told to

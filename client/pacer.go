@@ -43,7 +43,7 @@ func (p pace) limit() rate.Limit {
 	return rate.Limit(float64(p.calls) / (p.window.Seconds() * headroom))
 }
 
-// A pacer spaces out a lane's requests. A nil pacer lets them all through.
+// A pacer spaces out a sender's requests. A nil pacer lets them all through.
 type pacer struct {
 	answered chan struct{} // closed by the first answer
 
@@ -122,8 +122,8 @@ func (p *pacer) learn(limits []Limit) {
 
 	var slowest pace
 	for _, l := range limits {
-		if shown := p.paceOf(l); shown.limit() < slowest.limit() {
-			slowest = shown
+		if next := p.paceOf(l); next.limit() < slowest.limit() {
+			slowest = next
 		}
 	}
 	now := time.Now()

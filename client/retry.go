@@ -19,6 +19,15 @@ func aboutKey(status int, hasRetryAfter bool) bool {
 	return status == http.StatusTooManyRequests || status == http.StatusForbidden && hasRetryAfter
 }
 
+// waitingCannotHelp reports whether a 429 is planlimit's for used-up credit, or for
+// a request that the plan never allows. Those are 403s, except in the Expand format,
+// where they differ from its other 429s only by the lack of Retry-After.
+func waitingCannotHelp(resp *http.Response) bool {
+	h := resp.Header
+	return resp.StatusCode == http.StatusTooManyRequests && !hasHeader(h, "Retry-After") &&
+		hasHeader(h, "X-Request-Id") && showsLimits(h) && parseBody(peekBody(resp)).code == tagTooManyRequests
+}
+
 // canRetry reports whether sending req again is possible, safe and of any use.
 func canRetry(req *http.Request, resp *http.Response) bool {
 	if hasBody(req) && req.GetBody == nil {
@@ -46,7 +55,7 @@ func isIdempotent(req *http.Request) bool {
 // running the handler. Limit headers show that a request was admitted, so with
 // them even the right envelope may have come from the handler.
 func stoppedByLimiter(resp *http.Response) bool {
-	if len(ParseLimits(resp.Header).All) > 0 {
+	if showsLimits(resp.Header) {
 		return false
 	}
 	body := parseBody(peekBody(resp))

@@ -17,6 +17,7 @@ import (
 // The refusal is returned at once, with a nil error, when
 //
 //   - the attempts are used up;
+//   - planlimit says that waiting cannot help, as when credit is used up;
 //   - the wait would pass the context's deadline or the maximum wait;
 //   - the request has a body and no GetBody to replay it with; or
 //   - the request is not idempotent and may have run. Only a 429, or a 503 from
@@ -54,27 +55,27 @@ type transport struct {
 	maxWait     time.Duration
 	keys        map[origin]keySet
 	rings       map[origin]*ring
-	paced       *pacedLanes   // nil without WithPacing
+	paced       *pacedSenders // nil without WithPacing
 	warn        func(Warning) // nil without WithWarning
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx := req.Context()
-	header, lanes := t.route(req)
+	header, senders := t.route(req)
 
-	lane := lanes.next()
-	if err := lane.await(ctx, t.latest(ctx)); err != nil {
+	s := senders.next()
+	if err := s.await(ctx, t.latest(ctx)); err != nil {
 		closeBody(req.Body)
 		return nil, err
 	}
 
 	body, delays := req.Body, newBackOff()
 	for attempt := 1; ; attempt++ {
-		resp, err := t.send(req, header, body, lane)
+		resp, err := t.send(req, header, body, s)
 		if err != nil {
 			return nil, err
 		}
-		if !mayBeRefusal(resp.StatusCode) {
+		if !mayBeRefusal(resp.StatusCode) || waitingCannotHelp(resp) {
 			return resp, nil
 		}
 
@@ -83,19 +84,20 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			wait = delays.NextBackOff()
 		}
 		due := time.Now().Add(wait)
-		if aboutKey(resp.StatusCode, told) {
-			lane.hold(due)
+		bindsKey := aboutKey(resp.StatusCode, told) && !isCached(resp.Header)
+		if bindsKey {
+			s.pause(due)
 		}
 		if attempt == t.maxAttempts || !canRetry(req, resp) {
 			return resp, nil
 		}
 
 		// A 429 binds only the key that got it; a 503 binds them all.
-		refused := lane
-		if lane = lanes.next(); lane != refused && resp.StatusCode == http.StatusTooManyRequests {
-			due = lane.freeAt()
+		refused := s
+		if s = senders.next(); s != refused && bindsKey {
+			due = s.freeAt()
 		}
-		switch err := t.awaitRetry(ctx, resp, lane, due); {
+		switch err := t.awaitRetry(ctx, resp, s, due); {
 		case errors.Is(err, ErrQueueTooLong):
 			return resp, nil
 		case err != nil:
@@ -117,7 +119,7 @@ func (t *transport) CloseIdleConnections() {
 	}
 }
 
-// route returns the headers that req may carry and the lanes that it may take.
+// route returns the headers that req may carry and the senders that may send it.
 func (t *transport) route(req *http.Request) (http.Header, *ring) {
 	header, dest := req.Header, originOf(req.URL)
 	if first, strayed := traceRedirects(req); strayed {
@@ -128,39 +130,43 @@ func (t *transport) route(req *http.Request) (http.Header, *ring) {
 	if t.paced != nil {
 		return header, t.paced.get(dest, t.keyDigest(header))
 	}
-	return header, newRing(newLane(false))
+	return header, newRing(newSender(false))
 }
 
 // send makes one attempt, on a copy of req, and learns from the answer.
-func (t *transport) send(req *http.Request, header http.Header, body io.ReadCloser, l *lane) (*http.Response, error) {
+func (t *transport) send(req *http.Request, header http.Header, body io.ReadCloser, s *sender) (*http.Response, error) {
 	out := *req
-	out.Header, out.Body = l.key.addTo(header), body
+	out.Header, out.Body = s.key.addTo(header), body
 
 	sent := time.Now()
 	resp, err := t.base.RoundTrip(&out)
 	if err != nil {
-		l.pacer.learn(nil) // Releases the requests that were waiting for this answer.
+		s.pacer.learn(nil) // Releases the requests that were waiting for this answer.
 		return nil, err
 	}
 	resp.Request = req // The copy holds the key.
 
-	if resp.StatusCode < http.StatusBadRequest {
-		l.admitted(sent)
+	if isCached(resp.Header) {
+		s.pacer.learn(nil)
+		return resp, nil
 	}
-	if l.pacer != nil || t.warn != nil {
-		limits := ParseLimits(resp.Header)
-		l.pacer.learn(limits.All)
+	if resp.StatusCode < http.StatusBadRequest {
+		s.admitted(sent)
+	}
+	if s.pacer != nil || t.warn != nil {
+		limits := parseLimits(resp.Header, mayBeRefusal(resp.StatusCode))
+		s.pacer.learn(limits.All)
 		if w, ok := warningFor(limits); ok && t.warn != nil {
-			w.Host, w.KeyIndex = req.URL.Host, l.key.index
+			w.Host, w.KeyIndex = req.URL.Host, s.key.index
 			t.warn(w)
 		}
 	}
 	return resp, nil
 }
 
-// awaitRetry waits until due, and then for a turn in l. The refusal stays
+// awaitRetry waits until due, and then for a turn with s. The refusal stays
 // readable, in case that turn proves too far off.
-func (t *transport) awaitRetry(ctx context.Context, refusal *http.Response, l *lane, due time.Time) error {
+func (t *transport) awaitRetry(ctx context.Context, refusal *http.Response, s *sender, due time.Time) error {
 	latest := t.latest(ctx)
 	if due.After(latest) {
 		return ErrQueueTooLong
@@ -169,7 +175,7 @@ func (t *transport) awaitRetry(ctx context.Context, refusal *http.Response, l *l
 	if err := sleepUntil(ctx, jittered(due, latest)); err != nil {
 		return err
 	}
-	return l.await(ctx, latest)
+	return s.await(ctx, latest)
 }
 
 // latest returns the last moment at which a wait that starts now may end.

@@ -89,7 +89,7 @@ func TestNeverWaitsInVain(t *testing.T) {
 	}{
 		"past the deadline":      {"3", 2 * time.Second, 429},
 		"up to the deadline":     {"2", 2 * time.Second, 429},
-		"no room for the jitter": {"2", 2*time.Second + time.Millisecond, 200},
+		"no time for the jitter": {"2", 2*time.Second + time.Millisecond, 200},
 		"past the maximum":       {"61", time.Hour, 429},
 		"overflowing a Duration": {"9223372037", time.Hour, 429},
 		"overflowing an int64":   {strings.Repeat("9", 40), time.Hour, 429},

@@ -22,11 +22,11 @@ func jittered(due, latest time.Time) time.Time {
 	if now := time.Now(); due.Before(now) {
 		due = now
 	}
-	room := min(maxJitter, latest.Sub(due)/2)
-	if room <= 0 {
+	spread := min(maxJitter, latest.Sub(due)/2)
+	if spread <= 0 {
 		return due
 	}
-	return due.Add(rand.N(room))
+	return due.Add(rand.N(spread))
 }
 
 func sleepUntil(ctx context.Context, t time.Time) error {
