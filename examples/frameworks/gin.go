@@ -1,12 +1,11 @@
 // Package frameworks shows how to mount a limiter in Gin and Echo. The adapters
-// are a few lines each, to be copied.
+// are a few lines each, to be copied. Package rpc has those for gRPC and Connect.
 package frameworks
 
 import (
 	"net/http"
 
 	"github.com/gin-gonic/gin"
-	"github.com/labstack/echo/v4"
 )
 
 // Gin adapts Limiter.Handler or a Limiter.Route: router.Use(Gin(lim.Handler)).
@@ -18,19 +17,5 @@ func Gin(limit func(http.Handler) http.Handler) gin.HandlerFunc {
 			w.WriteHeader(c.Writer.Status()) // writes nothing, but lets WithRefunds see it
 		})).ServeHTTP(c.Writer, c.Request)
 		c.Abort() // after a refusal, Gin would otherwise go on to the handler
-	}
-}
-
-// Echo adapts Limiter.Handler or a Limiter.Route: e.Use(Echo(lim.Handler)).
-// Without WithRefunds, echo.WrapMiddleware alone does as well.
-func Echo(limit func(http.Handler) http.Handler) echo.MiddlewareFunc {
-	return func(next echo.HandlerFunc) echo.HandlerFunc {
-		return echo.WrapMiddleware(limit)(func(c echo.Context) error {
-			err := next(c)
-			if err != nil {
-				c.Error(err) // now, so that WithRefunds sees its status
-			}
-			return err
-		})
 	}
 }
