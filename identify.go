@@ -94,17 +94,20 @@ func (k *apiKey) identify(r *http.Request) (Caller, error) {
 	return k.find(r.Context(), key)
 }
 
-func (k *apiKey) find(ctx context.Context, key string) (Caller, error) {
-	caller, err := k.lookup(ctx, key)
-	if err == nil {
-		return caller, nil
+func (k *apiKey) find(ctx context.Context, key string) (caller Caller, err error) {
+	if caller, err = k.lookup(ctx, key); err != nil {
+		return Caller{}, withoutKey(err, key)
 	}
+	return caller, nil
+}
+
+func withoutKey(err error, key string) error {
 	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal != nil {
 		redacted := *refusal
 		redacted.Message = text.Redact(refusal.Message, key)
-		return Caller{}, &redacted
+		return &redacted
 	}
-	return Caller{}, text.RedactError(err, key)
+	return text.RedactError(err, key)
 }
 
 // findGuarded is find, unless the request's address is shut out.

@@ -184,9 +184,8 @@ func (l *Limiter) makeCharges(res *result, caller *Caller, templates *tally.Temp
 		res.Clear()
 		res.AddLines(res.plan.Limits, res.ask, today)
 	} else {
-		template := templates.Get(res.plan, res.ask, today)
-		ready := template.Ready && caller.isPlain() && res.plan.Shared == nil && res.ask.HoldFor == 0
-		if res.Load(template, ready); ready {
+		template, plain := templates.Get(res.plan, res.ask, today), caller.isPlain()
+		if ready := res.Load(template, plain); ready {
 			if template.PerKey {
 				res.Key = caller.keyDigest()
 			}
@@ -216,6 +215,7 @@ func (l *Limiter) personalize(t *tally.Tally, ask *plan.Ask, caller *Caller, tod
 		if limit.PerKey && t.Key == (digest{}) {
 			t.Key = caller.keyDigest()
 		}
+		c.Max, c.Keep = limit.Max, limit.Charge.Keep // t may have been another caller's
 		if o := caller.override(limit.Name, t.Time); o != nil {
 			c.Max = o.Max
 		}

@@ -67,7 +67,7 @@ func (s *Store) adjustWithin(ctx context.Context, t *Tally, timeout time.Duratio
 // SetMonth gives c the month that holds now, by the anchor unless that is zero.
 func (s *Store) SetMonth(c *ledger.Charge, anchor time.Time, today *calendar.Today, now int64) {
 	month := today.Month
-	if !anchor.IsZero() {
+	if c.Anchor = 0; !anchor.IsZero() {
 		month, c.Anchor = s.Calendar.MonthFrom(anchor, today, now)
 	}
 	c.Start, c.End = month.Start, month.End

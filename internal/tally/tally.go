@@ -24,7 +24,8 @@ type Tally struct {
 
 	changed  bool
 	lease    *lease    // nil unless holds are being renewed
-	template *Template // that the lines still equal, if any
+	template *Template // that the lines are from, unless they have changed since
+	personal bool      // they have the overrides, anchor or anonymity of the last caller
 }
 
 // Start makes t a request of an account at the given time. It leaves its lines alone.

@@ -41,7 +41,7 @@ func (t *Tally) AddLines(limits []*plan.Limit, ask *plan.Ask, today *calendar.To
 func (t *Tally) Attach(i int, id string, amount int64) {
 	end, l := t.End(i), t.Limits[i]
 	t.Charges = slices.Insert(t.Charges, end, ledger.Charge{Kind: ledger.Grant, Name: l.Name, Label: id, Max: amount})
-	t.Limits, t.Counts = slices.Insert(t.Limits, end, l), append(t.Counts, ledger.Count{})
+	t.Limits, t.Counts, t.template = slices.Insert(t.Limits, end, l), append(t.Counts, ledger.Count{}), nil
 }
 
 // Impossible returns the first line that no wait could make fit, or -1. It passes over
@@ -70,7 +70,7 @@ type Template struct {
 	today *calendar.Today
 
 	PerKey bool // some line is
-	Ready  bool // the lines need no label, and none is impossible
+	ready  bool // the lines are all that a plain caller needs, and none is impossible
 }
 
 // Templates keeps those of one route. Plans past its size share places.
@@ -85,24 +85,25 @@ func (ts *Templates) Get(p *plan.Plan, ask *plan.Ask, today *calendar.Today) *Te
 	tp := &Template{plan: p, today: today}
 	tp.lines.AddLines(p.Limits, ask, today)
 	tp.PerKey = slices.ContainsFunc(tp.lines.Limits, func(l *plan.Limit) bool { return l.PerKey })
-	tp.Ready = !slices.ContainsFunc(tp.lines.Limits, func(l *plan.Limit) bool { return l.Label != "" }) &&
+	tp.ready = p.Shared == nil && ask.HoldFor == 0 && !slices.ContainsFunc(tp.lines.Limits, func(l *plan.Limit) bool { return l.Label != "" }) &&
 		tp.lines.Impossible(func(*plan.Limit) bool { return false }) < 0
 	place.Store(tp)
 	return tp
 }
 
-// Load gives t the lines of a template. If they are to stay as they are, t keeps them
-// for its next request, which saves a fifth of a plain request's time.
-func (t *Tally) Load(tp *Template, unchanged bool) {
+// Load gives t the lines of a template. It reports whether they are ready for a plain
+// caller; if not, they are to be made the caller's own, in every figure that a caller
+// can change. A tally keeps its lines for the next request, since copying them takes a
+// tenth of a request's time.
+func (t *Tally) Load(tp *Template, plain bool) (ready bool) {
 	if t.template != tp {
 		t.Clear()
 		t.Append(&tp.lines)
+		t.template, t.personal = tp, false
 	}
-	if !unchanged {
-		t.template = nil
-	} else if t.template == nil {
-		t.template = tp
-	}
+	ready = plain && tp.ready && !t.personal
+	t.personal = !plain
+	return ready
 }
 
 // Clear removes t's lines, and keeps their memory.
