@@ -16,8 +16,8 @@ import (
 )
 
 // An admission is a result that is kept, so that a route, the handler or a refund can
-// change it. Observers and the log are called only while it is unlocked, since they
-// may call FromContext.
+// change it. Observers are called only while it is unlocked, since they may call
+// FromContext.
 type admission struct {
 	limiter *Limiter
 	caller  Caller // without its key
@@ -44,7 +44,9 @@ func (l *Limiter) newAdmission(res *result, caller *Caller, open *events.Open) *
 
 // begin follows up the store's answer.
 func (a *admission) begin() {
-	a.note(&a.Tally)
+	if a.reason == nil {
+		a.note(&a.Tally)
+	}
 	if a.holds() {
 		if a.limiter.store.Renew(&a.Tally); a.shared != nil {
 			a.limiter.store.Renew(a.shared)
@@ -88,12 +90,26 @@ func (s *savedResult) restore(l *Limiter) *admission {
 // update runs f with a locked. Its error is that of a change which nobody will repeat,
 // so that is logged, and what a holds is left to lapse.
 func (a *admission) update(ctx context.Context, f func() error) {
-	a.mu.Lock()
-	err := f()
-	a.mu.Unlock()
-	if err != nil {
+	if err := a.locked(f); err != nil {
 		a.abandon(ctx, err)
 	}
+}
+
+func (a *admission) locked(f func() error) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return f()
+}
+
+// A lockedContext is for the store and the log while an admission is locked. FromContext
+// finds nothing in it, where it would otherwise wait for ever.
+type lockedContext struct{ context.Context }
+
+func (c lockedContext) Value(key any) any {
+	if key == (exchangeKey{}) {
+		return nil
+	}
+	return c.Context.Value(key)
 }
 
 func (a *admission) abandon(ctx context.Context, err error) {
@@ -138,7 +154,7 @@ func (a *admission) decideAgain(ctx context.Context, rt *route, ended *atomic.Bo
 			return err
 		}
 		a.shared, a.used, a.counted, a.settled = nil, nil, false, false
-		a.limiter.decide(ctx, &a.result, &a.caller, rt, a.open)
+		a.limiter.decide(lockedContext{ctx}, &a.result, &a.caller, rt, a.open)
 		a.begin()
 		return nil
 	})
@@ -151,7 +167,7 @@ func (a *admission) change(ctx context.Context, ask *plan.Ask, reach tally.Reach
 	if l.events != nil {
 		ch.Applied = a.note
 	}
-	if err := l.change(ctx, &a.result, &ch); err != nil {
+	if err := l.change(lockedContext{ctx}, &a.result, &ch); err != nil {
 		return err
 	}
 	if a.open != nil {
@@ -164,7 +180,7 @@ func (a *admission) change(ctx context.Context, ask *plan.Ask, reach tally.Reach
 }
 
 func (a *admission) note(t *tally.Tally) {
-	a.crossings = append(a.crossings, a.limiter.noteCrossings(&a.result, t, &a.caller)...)
+	a.crossings = append(a.crossings, a.limiter.noteCrossings(t, &a.caller)...)
 }
 
 // giveBack takes the request off quotas, or off every limit.
@@ -246,22 +262,23 @@ func (a *admission) detach(ctx context.Context) Decision {
 // revise runs f with a locked. If that changes what observers have heard, it tells them.
 func (a *admission) revise(ctx context.Context, f func() error) error {
 	l := a.limiter
-	a.mu.Lock()
-	if !a.reported || l.observers == nil {
-		defer a.mu.Unlock()
-		return f()
-	}
-	before := l.decision(&a.result, &a.caller)
-	err := f()
-	after, crossings := l.decision(&a.result, &a.caller), a.crossings
-	a.mu.Unlock()
-
-	if err == nil && (after.Cost != before.Cost || !maps.Equal(after.Amounts, before.Amounts)) {
+	var before, after *Decision
+	var crossings []*events.Crossing
+	err := a.locked(func() error {
+		if !a.reported || l.observers == nil {
+			return f()
+		}
+		before = new(l.decision(&a.result, &a.caller))
+		err := f()
+		after, crossings = new(l.decision(&a.result, &a.caller)), a.crossings
+		return err
+	})
+	if err == nil && after != nil && (after.Cost != before.Cost || !maps.Equal(after.Amounts, before.Amounts)) {
 		if l.events != nil {
 			l.events.Retract(ctx, crossings)
 		}
-		after.Previous, after.StoreTime = &before, 0
-		l.report(ctx, &after)
+		after.Previous, after.StoreTime = before, 0
+		l.report(ctx, after)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/planlimit/planlimit/internal/events"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/tally"
 )
@@ -40,10 +41,15 @@ func (d Decision) Token() string {
 	}
 	// The job may settle any meter, in a process that knows nothing of the caller. Only a
 	// bad label can fail here, and then the job settles the meters that it has named.
-	_ = a.extend(a.ask.WithMetersOf(a.plan))
-	job := tally.Job{Plan: a.plan.Name, Ask: *a.ask, Tallies: []*tally.Tally{&a.Tally}, Admitted: a.admitted / int64(time.Second)}
-	if a.shared != nil {
-		job.Tallies = append(job.Tallies, a.shared)
+	res := a.result
+	if res.Own(); res.shared != nil {
+		res.shared = new(*a.shared)
+		res.shared.Own()
+	}
+	_ = a.extend(&res, a.ask.WithMetersOf(a.plan))
+	job := tally.Job{Plan: a.plan.Name, Ask: *a.ask, Tallies: []*tally.Tally{&res.Tally}, Admitted: a.admitted / int64(time.Second)}
+	if res.shared != nil {
+		job.Tallies = append(job.Tallies, res.shared)
 	}
 	if anchor := a.caller.BillingAnchor; !anchor.IsZero() {
 		job.Anchor = new(anchor.Unix())
@@ -81,6 +87,9 @@ func (l *Limiter) Resume(ctx context.Context, token string) (Decision, error) {
 	a.caller = Caller{Account: a.Account, Plan: job.Plan, Anonymous: a.Anonymous, digest: a.Key}
 	if job.Anchor != nil {
 		a.caller.BillingAnchor = time.Unix(*job.Anchor, 0).In(l.zone)
+	}
+	if l.events != nil {
+		a.crossings = events.Sent(&a.Tally, l.warnPercent)
 	}
 	a.Summarize(&a.summary, l.warnPercent)
 	d := l.decision(&a.result, &a.caller)

@@ -147,7 +147,7 @@ func (l *Limiter) decide(ctx context.Context, res *result, caller *Caller, rt *r
 			l.events.Track(open, &res.Tally)
 		}
 		if l.charge(ctx, res, &res.Tally, began) && res.shared != nil {
-			l.chargeShared(ctx, res)
+			l.chargeShared(ctx, res, *caller)
 		}
 	}
 }
@@ -272,11 +272,13 @@ const sharedPrefix, sharedAccount = "shared:", "*"
 
 // chargeShared takes from the shared limits for a request that its own have admitted,
 // and gives those back if it does not get in.
-func (l *Limiter) chargeShared(ctx context.Context, res *result) {
+func (l *Limiter) chargeShared(ctx context.Context, res *result, caller Caller) {
 	_, began := l.store.Clock.Read()
 	admitted := l.charge(ctx, res, res.shared, began)
 	res.StoreTime, res.Degraded = res.StoreTime+res.shared.StoreTime, res.Degraded || res.shared.Degraded
 	if !admitted {
+		res.keyless(&caller)
+		l.noteCrossings(&res.Tally, &caller) // since others may have passed it meanwhile
 		res.shared = nil
 		if err := l.change(ctx, res, &tally.Change{Ask: res.ask, Reach: tally.Everything}); err != nil {
 			res.failStore(context.WithoutCancel(ctx), fmt.Errorf("giving back the charge of account %q: %w", res.Account, err))

@@ -119,7 +119,9 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 	if l.observers != nil {
 		open.Close()
 		res.keyless(&caller)
-		l.noteCrossings(res, &res.Tally, &caller)
+		if res.reason == nil {
+			l.noteCrossings(&res.Tally, &caller)
+		}
 		l.report(ctx, new(l.decision(res, &caller)))
 	}
 	served := l.respond(w, r, res, &ws.scratch)

@@ -46,9 +46,10 @@ const (
 	EventGrantsUsedUp = EventKind(events.GrantsUsedUp) // nothing of them is left
 )
 
-// noteCrossings keeps the thresholds that t has crossed: the charges of res, or a change to them.
-func (l *Limiter) noteCrossings(res *result, t *tally.Tally, caller *Caller) []*events.Crossing {
-	if l.events == nil || res.reason != nil {
+// noteCrossings keeps the thresholds that t, which the store has just applied, has
+// crossed. The caller is without its key.
+func (l *Limiter) noteCrossings(t *tally.Tally, caller *Caller) []*events.Crossing {
+	if l.events == nil {
 		return nil
 	}
 	crossings := events.Crossings(t, l.warnPercent)

@@ -70,7 +70,7 @@ func (d Decision) SettleAll(ctx context.Context, amounts Amounts) error {
 			ask.SetAmount(plan.Amount{Meter: meter, N: n})
 		}
 		if len(ask.Amounts) > len(a.ask.Amounts) {
-			return ask, a.extend(ask)
+			return ask, a.extend(&a.result, ask)
 		}
 		return ask, nil
 	})
@@ -123,9 +123,9 @@ func (a *admission) settle(ctx context.Context, final func(*admission) (*plan.As
 	})
 }
 
-// extend adds a line that has counted nothing for each limit that applies to ask, and
-// did not to the request.
-func (a *admission) extend(ask *plan.Ask) error {
+// extend gives res, which is a's or a copy, a line that has counted nothing for each
+// limit that applies to ask, and did not to the request.
+func (a *admission) extend(res *result, ask *plan.Ask) error {
 	extend := func(t *tally.Tally, limits []*plan.Limit, caller *Caller) error {
 		var more tally.Tally
 		more.ResetFor(t, a.admitted)
@@ -138,9 +138,9 @@ func (a *admission) extend(ask *plan.Ask) error {
 		}
 		return err
 	}
-	err := extend(&a.Tally, a.plan.Limits, &a.caller)
-	if err == nil && a.shared != nil {
-		err = extend(a.shared, a.plan.Shared, &Caller{Labels: a.caller.Labels})
+	err := extend(&res.Tally, a.plan.Limits, &a.caller)
+	if err == nil && res.shared != nil {
+		err = extend(res.shared, a.plan.Shared, &Caller{Labels: a.caller.Labels})
 	}
 	return err
 }

@@ -39,6 +39,7 @@ type Crossing struct {
 
 	at   int64       // the level of the threshold
 	of   int64       // the amount that it is a threshold of
+	paid int64       // what lay beyond the level before the charge
 	line tally.Tally // reads the quota
 	sent atomic.Bool
 }
@@ -60,6 +61,40 @@ func level(t *tally.Tally, i int, kind Kind) (level, added int64) {
 		return spent, drawn
 	}
 	return n.Included(), c.Amount - n.NewOverage - drawn
+}
+
+// beyond returns the part of a quota's usage that comes only once x's level is at its top.
+func (x *Crossing) beyond(n *ledger.Count) int64 {
+	switch x.Kind {
+	case Overage:
+		return 0
+	case GrantsLow, GrantsUsedUp:
+		return n.Overage
+	}
+	return n.Overage + n.Granted
+}
+
+// margin returns how much could be given back with x still crossed. It is negative if x
+// is not crossed.
+func (x *Crossing) margin(line *tally.Tally) int64 {
+	level, _ := level(line, 0, x.Kind)
+	if level < x.at {
+		return -1
+	}
+	return level - x.at + max(0, x.beyond(&line.Counts[0])-x.paid)
+}
+
+// Sent returns the crossings of t, which another process has applied and reported.
+func Sent(t *tally.Tally, warnPercent int64) []*Crossing {
+	for i := range t.Counts {
+		n := &t.Counts[i]
+		n.FirstOverage = n.NewOverage > 0 && n.NewOverage == n.Overage
+	}
+	crossings := Crossings(t, warnPercent)
+	for _, x := range crossings {
+		x.sent.Store(true)
+	}
+	return crossings
 }
 
 // Crossings returns the thresholds that t, which has just been applied, has reached.
@@ -108,6 +143,8 @@ func grantTotals(t *tally.Tally, i int) (all, live int64) {
 
 func newCrossing(t *tally.Tally, i int, kind Kind, at, of int64) *Crossing {
 	x := &Crossing{Kind: kind, at: at, of: of}
+	_, drawn := level(t, i, GrantsUsedUp)
+	x.paid = x.beyond(&t.Counts[i]) - x.beyond(&ledger.Count{Overage: t.Counts[i].NewOverage, Granted: drawn})
 	x.line.ResetFor(t, t.Time)
 	for j := i; j <= i+ledger.Attached(t.Charges[i:]); j++ {
 		c := x.line.Add(t.Limits[j], &t.Charges[j])

@@ -149,9 +149,8 @@ func (tr *Tracker) check(ctx context.Context, sh *shard, x *Crossing) (done, sto
 	if !ok {
 		return false, false
 	}
-	level, _ := level(line, 0, x.Kind)
-	if level < x.at || level-max(unsettled, sh.unsettled(x)) < x.at {
-		return level < x.at, true
+	if margin := x.margin(line); margin < max(unsettled, sh.unsettled(x)) {
+		return margin < 0, true
 	}
 	now, monotonic := tr.store.Clock.Read()
 	claim := x.claim(now)
@@ -189,12 +188,10 @@ func (tr *Tracker) Retract(ctx context.Context, crossings []*Crossing) {
 		if !x.sent.Load() {
 			continue
 		}
-		if line, ok := tr.read(ctx, x); ok {
-			if level, _ := level(line, 0, x.Kind); level < x.at && x.sent.Swap(false) {
-				claim := x.claim(line.Time)
-				claim.Charges[0].Amount = -1
-				_ = tr.store.Adjust(ctx, claim) // at worst the event stays used up
-			}
+		if line, ok := tr.read(ctx, x); ok && x.margin(line) < 0 && x.sent.Swap(false) {
+			claim := x.claim(line.Time)
+			claim.Charges[0].Amount = -1
+			_ = tr.store.Adjust(ctx, claim) // at worst the event stays used up
 		}
 	}
 }

@@ -152,6 +152,7 @@ func (s *Store) addChange(adj *adjustment, t *Tally, i int, ch *Change) error {
 		if c.Start, c.End = today.Day.Start, today.Day.End; l.Kind == plan.Monthly {
 			s.SetMonth(c, ch.Anchor, today, adj.Now)
 		}
+		c.Start = max(c.Start, n.End) // lest it name a month that was cut short
 	case t.Holds(), l.Kind == plan.Daily && slices.ContainsFunc(t.Limits, func(l *plan.Limit) bool { return l.Kind == plan.Monthly }):
 		return nil // a final statement stays as it is, and need not stop the rest
 	default:
@@ -184,6 +185,9 @@ func (t *Tally) absorb(adj *adjustment, confirmed bool) {
 		after := *n
 		if after.NewOverage, after.Drawn = 0, 0; confirmed {
 			after = adj.Counts[j]
+		}
+		if confirmed && c.Amount == 0 { // only now has it anything to give back
+			c.OverageFloor = change.Undo(&after).OverageFloor
 		}
 		after.NewOverage += max(0, n.NewOverage+min(0, change.Amount))
 		if c.Kind == ledger.Grant {
