@@ -67,6 +67,15 @@ func TestDocumentedACL(t *testing.T) {
 	})
 }
 
+func TestACLBehindOneEndpointWithoutInfo(t *testing.T) {
+	t.Parallel()
+	addr := testserver.RedisClusterOf(t, 1)[0].Addr
+	setUser(t, testserver.RedisClient(t, addr), acl+" +cluster|slots -info")
+	s := remotetest.NewService(t, open(t, userClient(t, addr, "secret")), planlimit.PerMonth(2))
+	assert.Equal(t, remotetest.Statuses{http.StatusOK: 2, http.StatusForbidden: 1}, s.Statuses("acme", 3))
+	assert.Equal(t, 2, s.Used(""))
+}
+
 func TestMissingPermissionIsNamed(t *testing.T) {
 	t.Parallel()
 	admin := testserver.RedisClient(t, testserver.Redis(t).Addr)
