@@ -4,8 +4,8 @@
 //	go run . [-rounds n] [-only regexp] [-alone] [-for duration] [-cpuprofile file] [suite ...]
 //
 // Without a suite it runs middleware, memory and accuracy, which need only Go.
-// The others are features, scale, redis, sql, network, wrk and soak. For example,
-// 200 callers on any number of replicas, with PostgreSQL 1 ms away:
+// The others are features, meters, scale, redis, sql, network, copy, wrk and soak.
+// For example, 200 callers on any number of replicas, with PostgreSQL 1 ms away:
 //
 //	go run . -only 'PostgreSQL: 1 ms, 200/' network
 package main
@@ -33,6 +33,8 @@ var suites = map[string]func(*scope){
 	"redis":      redisSuite,
 	"sql":        sqlSuite,
 	"network":    networkSuite,
+	"meters":     meterSuite,
+	"copy":       copySuite,
 	"wrk":        wrkSuite,
 	"soak":       soakSuite,
 }
@@ -42,6 +44,7 @@ var (
 	rounds     = flag.Int("rounds", 1, "measure this `many` times by turns, and report medians")
 	alone      = flag.Bool("alone", false, "leave out the peers, as for a profile")
 	remoteRun  = flag.Duration("for", 1500*time.Millisecond, "measure each row on a server for this `long`")
+	soakFor    = flag.Duration("soak", time.Minute, "run the soak for this `long`")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 )
 

@@ -157,17 +157,7 @@ func scaleSuite(*scope) {
 	if wanted("pauses") {
 		comparePauses()
 	}
-	for _, store := range []struct {
-		name string
-		rig  func(*scope) *rig
-	}{
-		{"memory", func(*scope) *rig {
-			return &rig{store: planlimit.NewMemoryStore(), callers: 1, calls: 5_000_000, many: 100_000}
-		}},
-		{"Redis", func(s *scope) *rig { return remoteRig(onRedis(s, redisClient(s))) }},
-		{"PostgreSQL", func(s *scope) *rig { return remoteRig(onPostgres(s, postgresDB(s))) }},
-		{"SQLite", func(s *scope) *rig { return remoteRig(onSQLite(s, sqliteDB(s))) }},
-	} {
+	for _, store := range everyStore {
 		started := false
 		for _, sc := range scenarios {
 			if !wanted(store.name + ": " + sc.name) {
@@ -180,7 +170,7 @@ func scaleSuite(*scope) {
 			cells := []string{sc.name}
 			for _, factor := range []int{1, 10} {
 				within(func(s *scope) {
-					r, n := store.rig(s), sc.size
+					r, n := newRig(store.open(s)), sc.size
 					if n == 0 {
 						n = r.many
 					}
@@ -196,6 +186,9 @@ func scaleSuite(*scope) {
 	}
 }
 
-func remoteRig(store planlimit.Store) *rig {
+func newRig(store planlimit.Store) *rig {
+	if _, inMemory := store.(*planlimit.MemoryStore); inMemory {
+		return &rig{store: store, callers: 1, calls: 5_000_000, many: 100_000}
+	}
 	return &rig{store: store, callers: 64, calls: 100_000, many: 10_000}
 }

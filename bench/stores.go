@@ -48,13 +48,23 @@ func onPostgres(s *scope, db *sql.DB) planlimit.Store {
 	return closing(s, must(sqlstore.NewPostgres(context.Background(), db)))
 }
 
+var everyStore = []struct {
+	name string
+	open func(*scope) planlimit.Store
+}{
+	{"memory", func(*scope) planlimit.Store { return planlimit.NewMemoryStore() }},
+	{"Redis", func(s *scope) planlimit.Store { return onRedis(s, redisClient(s)) }},
+	{"PostgreSQL", func(s *scope) planlimit.Store { return onPostgres(s, postgresDB(s)) }},
+	{"SQLite", func(s *scope) planlimit.Store { return onSQLite(s, sqliteDB(s)) }},
+}
+
 // A decider makes one decision for an account, whose key has the same id.
 type decider func(account string) (admitted bool)
 
 func deciding(store planlimit.Store, rules []rule) decider {
 	l := must(planlimit.New(store, plansOf(rules), identify))
 	return func(account string) bool {
-		d, _ := l.Decide(context.Background(), planlimit.Caller{Account: account, Key: account, Plan: "plan"})
+		d, _ := l.Decide(context.Background(), callerOf(account))
 		return d.Allowed
 	}
 }
