@@ -215,3 +215,24 @@ func TestGRPCRetriesFollowTheWait(t *testing.T) {
 		})
 	}
 }
+
+// A watchedStore counts its adjustments, and fails the first few.
+type watchedStore struct {
+	planlimit.Store
+	failures    int64
+	adjustments atomic.Int64
+}
+
+func (s *watchedStore) Adjust(ctx context.Context, r *ledger.Request) error {
+	if s.adjustments.Add(1) <= s.failures {
+		return errors.New("the store is down")
+	}
+	return s.Store.Adjust(ctx, r)
+}
+
+func TestACallThatHoldsNothingMakesOneTrip(t *testing.T) {
+	store := &watchedStore{Store: planlimit.NewMemoryStore()}
+	call := serveGRPC(t, newInterceptor(t, store, []planlimit.Limit{planlimit.PerSecond(9), planlimit.PerMonth(9)}), succeed)
+	assert.Equal(t, codes.OK, call(t.Context(), unary, "good").code)
+	assert.Zero(t, store.adjustments.Load())
+}
