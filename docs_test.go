@@ -1,10 +1,15 @@
 package planlimit_test
 
 import (
+	"go/ast"
+	"go/doc"
+	"go/parser"
+	"go/token"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,5 +46,26 @@ func TestDocs(t *testing.T) {
 			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
 			assert.NoError(t, err, path)
 		}
+	}
+}
+
+// TestExamplesCanBePasted checks that no Example needs another file or, as go doc
+// shows only its body, anything else in its own.
+func TestExamplesCanBePasted(t *testing.T) {
+	paths, err := filepath.Glob("example*_test.go")
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	for _, path := range paths {
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
+		require.NoError(t, err)
+		examples := doc.Examples(file)
+		for _, example := range examples {
+			assert.NotNil(t, example.Play, "%s: Example%s uses a name from another file", path, example.Name)
+		}
+		others := slices.DeleteFunc(file.Decls, func(d ast.Decl) bool {
+			general, ok := d.(*ast.GenDecl)
+			return ok && general.Tok == token.IMPORT
+		})
+		assert.Len(t, others, len(examples), "%s declares more than Examples", path)
 	}
 }

@@ -5,48 +5,37 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"time"
 
 	"github.com/planlimit/planlimit"
 )
 
-func ExampleOverride() {
-	identify := func(*http.Request) (planlimit.Caller, error) {
-		return planlimit.Caller{Account: "acme", Plan: "enterprise", Overrides: []planlimit.Override{
-			{Limit: "second", Max: 2_000},                                    // by contract
-			{Limit: "second", Max: 5_000, Until: january10().Add(time.Hour)}, // for a launch
-		}}, nil
-	}
-	now := january10()
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), identify,
-		planlimit.WithClock(func() time.Time { return now }))(hello)
-
-	fmt.Println(call(api, "/", "").Header().Get("X-RateLimit-Limit"))
-	now = now.Add(time.Hour)
-	fmt.Println(call(api, "/", "").Header().Get("X-RateLimit-Limit"))
-	// Output:
-	// 5000
-	// 2000
-}
-
 func ExampleLimit_WithOverageCap() {
 	plans := planlimit.Plans{"pro": {Limits: []planlimit.Limit{planlimit.PerMonth(2).WithOverageCap(1)}}}
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), plans, onPlan("pro"))(hello)
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
 
 	for range 4 {
-		w := call(api, "/", "")
-		fmt.Println(w.Code, w.Header().Get("X-RateLimit-Remaining-Month"))
+		d, err := lim.Decide(context.Background(), planlimit.Caller{Account: "acme", Plan: "pro"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(d.Allowed, "used", d.Usage[0].Used, "overage", d.Usage[0].Overage)
 	}
 	// Output:
-	// 200 1
-	// 200 0
-	// 200 0
-	// 403 0
+	// true used 1 overage 0
+	// true used 2 overage 0
+	// true used 3 overage 1
+	// false used 3 overage 1
 }
 
 func ExampleCaller_billingAnchor() {
+	now := time.Date(2028, time.January, 10, 12, 0, 0, 0, time.UTC)
 	plans := planlimit.Plans{"pro": {Limits: []planlimit.Limit{planlimit.PerMonth(1_000)}}}
-	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, onPlan("pro"), planlimit.WithClock(january10))
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil, planlimit.WithClock(func() time.Time { return now }))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -60,63 +49,62 @@ func ExampleCaller_billingAnchor() {
 	// Output: 2027-12-20 09:30:00 to 2028-01-20 09:30:00
 }
 
-func ExampleWithZone() {
-	tokyo, err := time.LoadLocation("Asia/Tokyo")
-	if err != nil {
-		log.Fatal(err)
-	}
-	plans := planlimit.Plans{"trial": {Limits: []planlimit.Limit{planlimit.PerDay(1)}}}
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), plans, onPlan("trial"),
-		planlimit.WithZone(tokyo), planlimit.WithClock(january10))(hello) // 21:00 there
-
-	call(api, "/", "")
-	fmt.Println(call(api, "/", "").Header().Get("Retry-After"))
-	// Output: 10800
-}
-
 func ExampleLimiter_Usage() {
-	lim, err := planlimit.New(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), onPlan("free"), planlimit.WithClock(january10))
+	ctx, caller := context.Background(), planlimit.Caller{Account: "acme", Key: "key-1", Plan: "free"}
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), nil)
 	if err != nil {
 		log.Fatal(err)
 	}
-	call(lim.Handler(hello), "/", "")
+	if _, err := lim.Decide(ctx, caller); err != nil {
+		log.Fatal(err)
+	}
 
-	usage, err := lim.Usage(context.Background(), planlimit.Caller{Account: "acme", Plan: "free"})
+	usage, err := lim.Usage(ctx, caller)
 	if err != nil {
 		log.Fatal(err)
 	}
 	for _, u := range usage {
-		fmt.Println(u.Limit, u.Used, "of", u.Max)
+		if u.Window == 0 { // a quota
+			fmt.Println(u.Limit, u.Used, "of", u.Max)
+		}
 	}
 	// Output:
-	// second 1 of 20
 	// day 1 of 500
 	// month 1 of 1000
-	// bulk-second 0 of 1
 }
 
 func ExampleLimiter_Credit() {
-	lim, err := planlimit.New(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), onPlan("free"))
+	ctx, caller := context.Background(), planlimit.Caller{Account: "acme", Plan: "pro"}
+	plans := planlimit.Plans{"pro": {Limits: []planlimit.Limit{planlimit.PerMonth(100).WithOverage()}}}
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil)
 	if err != nil {
 		log.Fatal(err)
 	}
-	call(lim.Route(planlimit.Cost(300))(hello), "/", "")
-
-	if err := lim.Credit(context.Background(), planlimit.Caller{Account: "acme", Plan: "free"}, "month", 200); err != nil {
+	if _, err := lim.Decide(ctx, caller, planlimit.Cost(150)); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(call(lim.Handler(hello), "/", "").Header().Get("X-RateLimit-Remaining-Month"))
-	// Output: 899
+
+	if err := lim.Credit(ctx, caller, "month", 30); err != nil {
+		log.Fatal(err)
+	}
+	usage, err := lim.Usage(ctx, caller)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("used", usage[0].Used, "overage", usage[0].Overage)
+	// Output: used 120 overage 20
 }
 
 func ExampleLimiter_Statements() {
-	now := january10()
-	lim, err := planlimit.New(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), onPlan("growth"),
-		planlimit.WithClock(func() time.Time { return now }))
+	ctx := context.Background()
+	now := time.Date(2028, time.January, 10, 12, 0, 0, 0, time.UTC)
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), nil, planlimit.WithClock(func() time.Time { return now }))
 	if err != nil {
 		log.Fatal(err)
 	}
-	call(lim.Route(planlimit.Cost(100_250))(hello), "/", "")
+	if _, err := lim.Decide(ctx, planlimit.Caller{Account: "acme", Plan: "growth"}, planlimit.Cost(100_250)); err != nil {
+		log.Fatal(err)
+	}
 	now = now.AddDate(0, 1, 0)
 
 	january := planlimit.StatementQuery{
@@ -124,13 +112,38 @@ func ExampleLimiter_Statements() {
 		EndsAfter: time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC),
 		EndsBy:    time.Date(2028, time.February, 1, 0, 0, 0, 0, time.UTC),
 	}
-	for s, err := range lim.Statements(context.Background(), january) {
+	for s, err := range lim.Statements(ctx, january) {
 		if err != nil {
 			log.Fatal(err)
 		}
-		fmt.Println(s.Account, "used", s.Used, "overage", s.Overage, "final", s.Final)
+		fmt.Println(s.Account, "used", s.Used, "of", s.Included, "overage", s.Overage, "final", s.Final)
 	}
-	// Output: acme used 100250 overage 250 final true
+	// Output: acme used 100250 of 100000 overage 250 final true
+}
+
+func ExampleLabel() {
+	plans := planlimit.Plans{"pro": {Limits: []planlimit.Limit{
+		planlimit.PerMonth(1_000),
+		planlimit.PerMonth(planlimit.Unlimited).Per("endpoint"), // refuses nothing
+	}}}
+	identify := func(*http.Request) (planlimit.Caller, error) {
+		return planlimit.Caller{Account: "acme", Key: "key-1", Plan: "pro"}, nil
+	}
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, identify)
+	if err != nil {
+		log.Fatal(err)
+	}
+	export := lim.Route(planlimit.Label("endpoint", "export"), planlimit.Cost(50))
+	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
+	export(hello).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/export", nil))
+
+	for s, err := range lim.Statements(context.Background(), planlimit.StatementQuery{Account: "acme", Limit: "endpoint-month"}) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(s.Label, s.Used)
+	}
+	// Output: export 50
 }
 
 func ExampleObserver() {
@@ -138,13 +151,90 @@ func ExampleObserver() {
 		fmt.Println(e.Caller.Account, e.Kind, "at", e.Usage.Used, "of", e.Usage.Max)
 	}}
 	plans := planlimit.Plans{"pro": {Limits: []planlimit.Limit{planlimit.PerMonth(10).WithOverage()}}}
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), plans, onPlan("pro"), planlimit.WithObserver(notify))(hello)
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil, planlimit.WithObserver(notify))
+	if err != nil {
+		log.Fatal(err)
+	}
 
 	for range 20 {
-		call(api, "/", "")
+		if _, err := lim.Decide(context.Background(), planlimit.Caller{Account: "acme", Plan: "pro"}); err != nil {
+			log.Fatal(err)
+		}
 	}
 	// Output:
 	// acme warning at 8 of 10
 	// acme used_up at 10 of 10
 	// acme overage at 11 of 10
+}
+
+func ExampleLimiter_SetUsage() {
+	ctx, caller := context.Background(), planlimit.Caller{Account: "acme", Plan: "growth"}
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	const usedSoFar = 104_000 // from the old limiter
+	if err := lim.SetUsage(ctx, caller, "month", usedSoFar); err != nil {
+		log.Fatal(err)
+	}
+	for s, err := range lim.Statements(ctx, planlimit.StatementQuery{Limit: "month"}) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println("used", s.Used, "overage", s.Overage)
+	}
+	// Output: used 104000 overage 4000
+}
+
+func ExampleLimiter_Erase() {
+	ctx := context.Background()
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, account := range []string{"acme", "globex"} {
+		if _, err := lim.Decide(ctx, planlimit.Caller{Account: account, Plan: "free"}); err != nil {
+			log.Fatal(err)
+		}
+	}
+
+	if err := lim.Erase(ctx, "acme"); err != nil {
+		log.Fatal(err)
+	}
+	for s, err := range lim.Statements(ctx, planlimit.StatementQuery{Limit: "month"}) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(s.Account)
+	}
+	// Output: globex
+}
+
+func ExampleLimiter_CopyTo() {
+	ctx, caller := context.Background(), planlimit.Caller{Account: "acme", Plan: "pro"}
+	plans := planlimit.Plans{"pro": {Limits: []planlimit.Limit{planlimit.PerMonth(1_000)}}}
+	oldStore, newStore := planlimit.NewMemoryStore(), planlimit.NewMemoryStore() // or any others
+	lim, err := planlimit.New(oldStore, plans, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := lim.Decide(ctx, caller, planlimit.Cost(300)); err != nil {
+		log.Fatal(err)
+	}
+
+	progress := func(copied int) { log.Print("copied ", copied) }
+	if err := lim.CopyTo(ctx, newStore, progress); err != nil {
+		log.Fatal(err)
+	}
+
+	if lim, err = planlimit.New(newStore, plans, nil); err != nil {
+		log.Fatal(err)
+	}
+	usage, err := lim.Usage(ctx, caller)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(usage[0].Used)
+	// Output: 300
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 
 	"github.com/go-chi/chi/v5"
@@ -14,34 +15,47 @@ import (
 	"github.com/planlimit/planlimit"
 )
 
-var oneAMinute = planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMinute(1)}}}
-
 func ExampleWithRequestID() {
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMinute(1)}}}
 	traceID := func(context.Context) string { return "4bf92f3577b3" }
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), oneAMinute, onPlan("free"),
-		planlimit.WithRequestID(traceID), planlimit.WithClock(january10))(hello)
+	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
+	api := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress),
+		planlimit.WithRequestID(traceID))(hello)
 
-	call(api, "/", "")
-	fmt.Println(call(api, "/", "").Body)
-	// Output: {"status":"error","code":"RATE_LIMIT_EXCEEDED","message":"Too many requests. Please slow down.","http_status":429,"retry_after":60,"request_id":"4bf92f3577b3"}
+	for range 2 {
+		w := httptest.NewRecorder()
+		api.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		fmt.Println(w.Code, w.Header().Values("X-Request-Id"))
+	}
+	// Output:
+	// 200 []
+	// 429 [4bf92f3577b3]
 }
 
 func ExampleExpandFormat() {
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), oneAMinute, onPlan("free"),
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMinute(1)}}}
+	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
+	api := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress),
 		planlimit.WithFormat(planlimit.ExpandFormat))(hello)
 
-	call(api, "/", "")
-	w := call(api, "/", "")
-	fmt.Println(w.Code, w.Body)
-	// Output: 429 {"_tag":"TooManyRequests"}
+	for range 2 {
+		w := httptest.NewRecorder()
+		api.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		fmt.Println(w.Code, w.Body)
+	}
+	// Output:
+	// 200 hello
+	// 429 {"_tag":"TooManyRequests"}
 }
 
 func ExampleProblemFormat() {
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), oneAMinute, onPlan("free"),
+	plans := planlimit.Plans{"closed": {Limits: []planlimit.Limit{planlimit.PerMonth(0)}}}
+	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
+	api := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("closed", planlimit.PeerAddress),
 		planlimit.WithFormat(planlimit.ProblemFormat))(hello)
 
-	call(api, "/", "")
-	w := call(api, "/", "")
+	w := httptest.NewRecorder()
+	api.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
 	var problem struct {
 		Type     string   `json:"type"`
 		Violated []string `json:"violated-policies"`
@@ -52,26 +66,37 @@ func ExampleProblemFormat() {
 	fmt.Println(w.Code, w.Header().Get("Content-Type"))
 	fmt.Println(problem.Type, problem.Violated)
 	// Output:
-	// 429 application/problem+json
-	// https://iana.org/assignments/http-problem-types#quota-exceeded [minute]
+	// 403 application/problem+json
+	// https://iana.org/assignments/http-problem-types#quota-exceeded [month]
 }
 
 func ExampleWithFormat() {
 	plainText := func(w http.ResponseWriter, _ *http.Request, r planlimit.Refusal) {
 		http.Error(w, r.Message, r.Status)
 	}
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), oneAMinute, onPlan("free"), planlimit.WithFormat(plainText))(hello)
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMinute(1)}}}
+	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
+	api := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress),
+		planlimit.WithFormat(plainText))(hello)
 
-	call(api, "/", "")
-	fmt.Print(call(api, "/", "").Body)
-	// Output: Too many requests. Please slow down.
+	for range 2 {
+		w := httptest.NewRecorder()
+		api.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		fmt.Println(w.Code, w.Body)
+	}
+	// Output:
+	// 200 hello
+	// 429 Too many requests. Please slow down.
 }
 
 func ExampleWithHeaders() {
-	api := planlimit.Middleware(planlimit.NewMemoryStore(), oneAMinute, onPlan("free"),
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMinute(1)}}}
+	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
+	api := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress),
 		planlimit.WithHeaders(planlimit.XHeaders|planlimit.IETFHeaders))(hello)
 
-	w := call(api, "/", "")
+	w := httptest.NewRecorder()
+	api.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
 	fmt.Println(w.Header().Get("RateLimit-Policy"))
 	fmt.Println(w.Header().Get("RateLimit"))
 	// Output:
@@ -80,16 +105,43 @@ func ExampleWithHeaders() {
 }
 
 func ExampleHeaderNames() {
+	plans := planlimit.DefaultPlans()
 	r := chi.NewRouter()
 	r.Use(cors.New(cors.Options{ // first, so that it answers preflights
 		AllowedOrigins: []string{"https://app.example"},
 		AllowedHeaders: []string{"Authorization"},
-		ExposedHeaders: planlimit.HeaderNames(),
+		ExposedHeaders: planlimit.HeaderNames(plans),
 	}).Handler)
-	r.Use(planlimit.Middleware(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), onPlan("free")))
-	r.Handle("/", hello)
+	r.Use(planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress)))
+	r.Get("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
 
-	w := call(r, "/", "", "Origin", "https://app.example")
+	w, req := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
+	req.Header.Set("Origin", "https://app.example")
+	r.ServeHTTP(w, req)
 	fmt.Println(strings.Contains(w.Header().Get("Access-Control-Expose-Headers"), "Retry-After"))
 	// Output: true
+}
+
+func ExampleDecision_Respond() {
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMinute(1)}}}
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	api := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		d, _ := lim.Decide(r.Context(), planlimit.Caller{Account: "acme", Plan: "free"})
+		if !d.Respond(w, r) { // it has written the refusal, or the 500 or 503 for an error
+			return
+		}
+		fmt.Fprint(w, "hello")
+	})
+
+	for range 2 {
+		w := httptest.NewRecorder()
+		api.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		fmt.Println(w.Code, w.Header().Get("X-RateLimit-Limit"))
+	}
+	// Output:
+	// 200 1
+	// 429 1
 }

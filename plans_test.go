@@ -12,6 +12,10 @@ import (
 )
 
 func TestBadPlans(t *testing.T) {
+	day, hour := planlimit.PerDay(1), planlimit.PerHour(1)
+	oneName := func(a, b planlimit.Limit) planlimit.Plans {
+		return planlimit.Plans{"a": {Limits: limits{a.Named("calls")}}, "b": {Limits: limits{b.Named("calls")}}}
+	}
 	tests := []struct {
 		plans planlimit.Plans
 		want  string
@@ -32,10 +36,29 @@ func TestBadPlans(t *testing.T) {
 		{onePlan(planlimit.PerDay(1).On("a b")), `bad group "a b"`},
 		{onePlan(planlimit.PerDay(1).Named("batch")), "overrides use that name"},
 		{planlimit.Plans{"pro": {MaxBatch: -1, Limits: limits{planlimit.PerDay(1)}}}, `plan "pro": MaxBatch is -1`},
-		{
-			planlimit.Plans{"a": {Limits: limits{planlimit.PerDay(1).Named("calls")}}, "b": {Limits: limits{planlimit.PerHour(1).Named("calls")}}},
-			`plan "b": limit "calls": it is per hour here but per day in plan "a"`,
-		},
+
+		{oneName(day, hour), `plan "b": limit "calls": it is per hour here but per day in plan "a"`},
+		{oneName(hour, planlimit.Concurrent(1)), `it is per concurrent here but per hour in plan "a"`},
+		{oneName(day, day.PerKey()), `plan "b": limit "calls": it counts cost of each key here but cost in plan "a": tell them apart with Named`},
+		{oneName(hour, hour.CountCost()), `it counts cost here but calls in plan "a"`},
+		{oneName(day.Of("rows"), day.Of("tokens")), `it counts tokens here but rows in plan "a"`},
+		{oneName(day, day.Per("project")), `it counts cost for each project here but cost in plan "a"`},
+		{oneName(hour, hour.Shared()), `it counts calls of all accounts here but calls in plan "a"`},
+
+		{onePlan(day.Of("input tokens")), `bad meter "input tokens"`},
+		{onePlan(day.Of("Month")), `the meter "Month" would take the headers of "month"`},
+		{onePlan(day.Of("grants_left")), `the meter "grants_left" would take the headers of "grants"`},
+		{onePlan(day.Of("in_tokens"), hour.Of("In-Tokens")), `the meters "In-Tokens" and "in_tokens" would have the same headers`},
+		{onePlan(day.Of("cents").Unit("USD", 2), hour.Of("cents").Unit("EUR", 2)), `limit "cents-hour": it gives the meter "cents" another unit than the limit "cents-day"`},
+		{onePlan(day.Unit("USD", 16)), "the unit has 16 decimals"},
+		{onePlan(day.Unit("US\nD", 2)), "without control characters"},
+		{onePlan(day.Per("a/b")), `bad label "a/b"`},
+		{onePlan(day.Shared()), "only a rolling or concurrency limit can be shared"},
+		{onePlan(hour.Shared().PerKey()), "and not per key"},
+		{onePlan(planlimit.Concurrent(1).Of("rows")), `limit "rows-concurrent": a concurrency limit counts requests`},
+		{onePlan(planlimit.Concurrent(1).CountCost()), "a concurrency limit counts requests"},
+		{onePlan(planlimit.Concurrent(1).WithOverage()), "a concurrency limit counts requests"},
+		{onePlan(planlimit.Concurrent(1).Keep(time.Hour)), "a concurrency limit counts requests"},
 	}
 	for _, tt := range tests {
 		_, err := planlimit.New(planlimit.NewMemoryStore(), tt.plans, always(acme))
@@ -108,11 +131,24 @@ func TestLimitNames(t *testing.T) {
 		"24h":         planlimit.PerWindow(1, 24*time.Hour),
 		"bulk-second": planlimit.PerSecond(1).On("bulk"),
 		"tokens":      planlimit.PerMonth(1).On("chat").Named("tokens"),
+		"concurrent":  planlimit.Concurrent(1),
+
+		"input_tokens-minute":       planlimit.PerMinute(1).Of("input_tokens"),
+		"chat-project-tokens-month": planlimit.PerMonth(1).Of("tokens").Per("project").On("chat"),
 	} {
 		usage, err := newRig(t, onePlan(limit)).Usage(t.Context(), acme)
 		require.NoError(t, err)
 		assert.Equal(t, want, usage[0].Limit)
 	}
+}
+
+func TestSharedLimitMakesWayForAnotherOfItsName(t *testing.T) {
+	g := newRig(t, onePlan(planlimit.PerHour(1).Shared(), planlimit.PerHour(5)))
+	g.spend(1)
+	d, err := g.Decide(t.Context(), acme)
+	require.NoError(t, err)
+	assert.Equal(t, "shared-hour", d.Limit)
+	g.assertUsed("hour", 1, 0)
 }
 
 func TestUsageCarriesOverToAnotherPlan(t *testing.T) {
