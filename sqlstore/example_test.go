@@ -47,7 +47,7 @@ func ExampleNewSQLite() {
 	}()
 
 	limiter, err := planlimit.New(store, planlimit.DefaultPlans(), planlimit.APIKey(lookUp),
-		planlimit.WithStoreTimeout(2*time.Second)) // room for a slow disk
+		planlimit.WithStoreTimeout(2*time.Second)) // for a slow disk
 	if err != nil {
 		log.Print(err)
 		return
@@ -113,5 +113,5 @@ func lookUp(_ context.Context, key string) (planlimit.Caller, error) {
 	if key != "demo-key" {
 		return planlimit.Caller{}, planlimit.ErrInvalidKey
 	}
-	return planlimit.Caller{Account: "acme", Key: key, Plan: "growth"}, nil
+	return planlimit.Caller{Account: "acme", Key: "key_1", Plan: "growth"}, nil // the id, which outlasts the secret
 }

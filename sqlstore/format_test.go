@@ -177,7 +177,7 @@ func chargeAsFormat1(d database, db *sql.DB, account string) error {
 }
 
 func oldAndNewCountTogether(t *testing.T, d database) {
-	s := roomyService(t, d.open(t))
+	s := generousService(t, d.open(t))
 	require.Equal(t, http.StatusOK, s.Status("0"))
 	require.Equal(t, http.StatusOK, s.Status("1"))
 	db := d.connect(t)

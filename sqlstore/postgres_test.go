@@ -72,7 +72,7 @@ func loadBusy(t *testing.T, replicas ...*remotetest.Service) *remotetest.Load {
 var onPostgresServer = []test{
 	{"a decision is one round trip, or two after another replica's", func(t *testing.T, d database) {
 		near, proxy := d.proxied(t)
-		s := roomyService(t, near.open(t))
+		s := generousService(t, near.open(t))
 		other := s.On(d.open(t))
 		sent := proxy.Watch("acme")
 		// A stalled machine can make a decision too late, which costs a further trip.
@@ -101,7 +101,7 @@ var onPostgresServer = []test{
 			return time.Unix(0, r.Counts[0].Expiry).Add(-time.Hour)
 		}
 		charge("first")
-		blocker, counted := hold(t, d.connect(t), `LOCK planlimit_state`), make(chan time.Time)
+		blocker, counted := leaveOpen(t, d.connect(t), `LOCK planlimit_state`), make(chan time.Time)
 		go func() { counted <- charge("acme") }()
 		time.Sleep(1500 * time.Millisecond)
 		released := time.Now()
@@ -112,18 +112,18 @@ var onPostgresServer = []test{
 		s := remotetest.NewService(t, d.open(t), planlimit.PerMonth(1))
 		require.Equal(t, http.StatusOK, s.Status("acme"))
 		other := s.On(d.open(t))
-		writer := hold(t, d.connect(t), `SELECT FROM planlimit_state FOR UPDATE`)
+		writer := leaveOpen(t, d.connect(t), `SELECT FROM planlimit_state FOR UPDATE`)
 		assert.Equal(t, http.StatusForbidden, other.Status("acme"), "from a replica that has not seen it")
 		require.NoError(t, writer.Rollback())
-		hold(t, d.connect(t), `LOCK planlimit_state IN EXCLUSIVE MODE`)
+		leaveOpen(t, d.connect(t), `LOCK planlimit_state IN EXCLUSIVE MODE`)
 		assert.Equal(t, http.StatusForbidden, s.Status("acme"))
 	}},
 	{"a replica that freezes with a lock delays only that account, and briefly", queuedFault(testserver.HoldCommand)},
 	{"a queued write whose reply is lost counts once", queuedFault(testserver.DropReply)},
 	{"a queued write that is lost counts once", queuedFault(testserver.DropCommand)},
 	{"a replica of format 1 that freezes while making a row stops no other account", func(t *testing.T, d database) {
-		s := roomyService(t, d.open(t))
-		frozen := hold(t, d.connect(t), `INSERT INTO planlimit_state VALUES ('`+s.Name+`', 'new', '', '-', 0)`)
+		s := generousService(t, d.open(t))
+		frozen := leaveOpen(t, d.connect(t), `INSERT INTO planlimit_state VALUES ('`+s.Name+`', 'new', '', '-', 0)`)
 		blocked, neighbours := remotetest.StartLoad(t, 1, func(int) int { return s.Hasty().Status("new") }), loadAccounts(t, s, 8)
 		blocked.Await(http.StatusServiceUnavailable, 3)
 		neighbours.Await(http.StatusOK, 50)
@@ -137,7 +137,7 @@ var onPostgresServer = []test{
 		far, proxy := d.proxied(t)
 		proxy.SetDelay(5 * time.Millisecond)
 		store := far.open(t)
-		s := roomyService(t, store)
+		s := generousService(t, store)
 		impatient := s.With(planlimit.WithStoreTimeout(2 * time.Millisecond))
 		hasty := remotetest.StartLoad(t, 4, func(int) int { return impatient.Status("acme.hasty") })
 		others := remotetest.StartLoad(t, 2, func(i int) int { return s.Status("acme." + strconv.Itoa(i)) })
@@ -149,7 +149,7 @@ var onPostgresServer = []test{
 	}},
 	{"a slow link makes progress", func(t *testing.T, d database) {
 		far, proxy := d.proxied(t)
-		s := roomyService(t, far.open(t))
+		s := generousService(t, far.open(t))
 		proxy.SetDelay(250 * time.Millisecond)
 		assert.Equal(t, remotetest.Statuses{http.StatusOK: 2}, s.Statuses("acme", 2))
 	}},
@@ -161,7 +161,7 @@ var onPostgresServer = []test{
 			t.Cleanup(func() { _ = db.Close() })
 			return d.openOn(t, db)
 		}
-		s := roomyService(t, open())
+		s := generousService(t, open())
 		busy := loadBusy(t, s, s.On(open()), s.On(open()))
 		busy.Await(http.StatusOK, 300)
 		assert.Equal(t, busy.Stop(), remotetest.Statuses{http.StatusOK: s.Used("busy")})
@@ -173,7 +173,7 @@ var onPostgresServer = []test{
 		replicasDoNotDeadlock(t, d)
 	}},
 	{"the first schema of the search path gets tables of its own", func(t *testing.T, d database) {
-		production := roomyService(t, d.open(t))
+		production := generousService(t, d.open(t))
 		require.Equal(t, http.StatusOK, production.Status("acme"))
 		name := `"Staging's ` + d.schema(t) + `"`
 		exec(t, d.connect(t), `CREATE SCHEMA `+name)
@@ -193,7 +193,7 @@ var onPostgresServer = []test{
 	}},
 	{"the view obeys row security", func(t *testing.T, d database) {
 		db := d.withFixtures(t, "format1_tables_pgx", "format1_rows")
-		s := roomyService(t, d.open(t))
+		s := generousService(t, d.open(t))
 		require.Equal(t, http.StatusOK, s.Status("mine"))
 		exec(t, db, `ALTER TABLE planlimit_state ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON planlimit_state USING (account = 'mine')`)
 		reader := d.as(t, `SELECT ON planlimit_usage, planlimit_state`).connect(t)
@@ -206,7 +206,7 @@ var onPostgresServer = []test{
 		_, err = d.newStore(t.Context(), d.as(t, writeState).connect(t))
 		assert.ErrorContains(t, err, "permission denied for table planlimit_schema")
 
-		_, err = roomyService(t, d.as(t, readSchema, `SELECT ON planlimit_state`).open(t)).Decide(t.Context(), remotetest.Caller("acme"))
+		_, err = generousService(t, d.as(t, readSchema, `SELECT ON planlimit_state`).open(t)).Decide(t.Context(), remotetest.Caller("acme"))
 		assert.ErrorIs(t, err, ledger.ErrRejected)
 		assert.ErrorContains(t, err, "permission denied for table planlimit_state")
 
@@ -244,7 +244,7 @@ func queuedFault(fault testserver.Fault) func(*testing.T, database) {
 	return func(t *testing.T, d database) {
 		faulty, proxy := d.proxied(t)
 		healthy, _ := d.proxied(t)
-		s := roomyService(t, healthy.open(t))
+		s := generousService(t, healthy.open(t))
 		proxy.Once(fault, queuedWrite)
 		busy, others := loadBusy(t, s, s.On(faulty.open(t))), loadAccounts(t, s, 4)
 		remotetest.AwaitFault(t, proxy)
@@ -266,7 +266,7 @@ func TestPgBouncer(t *testing.T) {
 	t.Parallel()
 	pooled := wholeServer(testserver.PgBouncer(t, testserver.Postgres(t)))
 	start := func() []*remotetest.Service {
-		first := roomyService(t, pooled.open(t))
+		first := generousService(t, pooled.open(t))
 		return []*remotetest.Service{first, first.On(pooled.open(t)), first.On(pooled.open(t))}
 	}
 	for range 2 { // the second time, the pooler's sessions have what earlier replicas prepared
@@ -285,10 +285,10 @@ func TestPostgresTurnsReadOnly(t *testing.T) {
 	d := wholeServer(testserver.Postgres(t))
 	db := d.connect(t)
 	db.SetMaxIdleConns(16)
-	s := roomyService(t, d.openOn(t, db))
+	s := generousService(t, d.openOn(t, db))
 	var sessions []*sql.Tx
 	for range 16 {
-		sessions = append(sessions, hold(t, db, `SELECT 1`))
+		sessions = append(sessions, leaveOpen(t, db, `SELECT 1`))
 	}
 	// A role's setting outranks the server's, but only in sessions that begin later.
 	admin := d.connect(t)
@@ -320,7 +320,7 @@ func TestPostgresCommitsAreDurable(t *testing.T) {
 	crash()
 	for replicas := 1; replicas <= 3; replicas += 2 { // three queue for the account
 		near, _ := d.proxied(t)
-		services := []*remotetest.Service{roomyService(t, near.open(t))}
+		services := []*remotetest.Service{generousService(t, near.open(t))}
 		for len(services) < replicas {
 			services = append(services, services[0].On(near.open(t)))
 		}

@@ -19,7 +19,7 @@ import (
 	"github.com/planlimit/planlimit/sqlstore"
 )
 
-func roomyService(t *testing.T, store planlimit.Store) *remotetest.Service {
+func generousService(t *testing.T, store planlimit.Store) *remotetest.Service {
 	return remotetest.NewService(t, store, planlimit.PerSecond(1e6).PerKey(), planlimit.PerMonth(1e9))
 }
 
@@ -31,7 +31,7 @@ func loadAccounts(t *testing.T, s *remotetest.Service, n int) *remotetest.Load {
 func invoicesUnderLoad(t *testing.T, d database) {
 	const idle = 600 // more than a page
 	db := d.connect(t)
-	s := roomyService(t, d.openOn(t, db))
+	s := generousService(t, d.openOn(t, db))
 	require.Equal(t, http.StatusOK, s.Status("idle"))
 	exec(t, db, `
 		WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < $1)
@@ -60,7 +60,7 @@ func damagedRowFailsAlone(t *testing.T, d database) {
 	for _, damaged := range []string{
 		``, `junk`, `x month  1`, `q month  1 2 0 -1 0 0 0`, `q month  1 2 0 5`, `r second  /w==`,
 	} {
-		s := roomyService(t, store)
+		s := generousService(t, store)
 		exec(t, db, `INSERT INTO planlimit_state VALUES ($1, 'bad', '', $2, 4000000000)`, s.Name, damaged)
 		bad, good := remotetest.StartLoad(t, 2, func(int) int { return s.Status("bad") }), loadAccounts(t, s, 2)
 		bad.Await(http.StatusServiceUnavailable, 5)
@@ -77,7 +77,7 @@ func damagedRowFailsAlone(t *testing.T, d database) {
 }
 
 func replicasDoNotDeadlock(t *testing.T, d database) {
-	first := roomyService(t, d.open(t))
+	first := generousService(t, d.open(t))
 	replicas := []*remotetest.Service{first, first.On(d.open(t)), first.On(d.open(t))}
 	load := remotetest.StartLoad(t, 30, func(i int) int { return replicas[i%3].Status(strconv.Itoa(rand.N(20))) })
 	load.Await(http.StatusOK, 600)
@@ -87,7 +87,7 @@ func replicasDoNotDeadlock(t *testing.T, d database) {
 func oneConnection(t *testing.T, d database) {
 	db := d.connect(t)
 	db.SetMaxOpenConns(1)
-	s := roomyService(t, d.openOn(t, db))
+	s := generousService(t, d.openOn(t, db))
 	load := loadAccounts(t, s, 8)
 	load.Await(http.StatusOK, 50)
 	for _, err := range s.Statements(t.Context(), planlimit.StatementQuery{}) {
@@ -97,8 +97,8 @@ func oneConnection(t *testing.T, d database) {
 	assert.Equal(t, load.Stop(), remotetest.Statuses{http.StatusOK: s.Used("")})
 }
 
-// hold runs a statement in a transaction that it leaves open.
-func hold(t *testing.T, db *sql.DB, statement string) *sql.Tx {
+// leaveOpen runs a statement in a transaction that it leaves open.
+func leaveOpen(t *testing.T, db *sql.DB, statement string) *sql.Tx {
 	t.Helper()
 	tx, err := db.BeginTx(t.Context(), nil)
 	require.NoError(t, err)
@@ -138,8 +138,8 @@ func fullPoolIsNamed(t *testing.T, d database) {
 	db := d.connect(t)
 	db.SetMaxOpenConns(1)
 	store := d.openOn(t, db)
-	s := roomyService(t, store)
-	application := hold(t, db, `SELECT 1`)
+	s := generousService(t, store)
+	application := leaveOpen(t, db, `SELECT 1`)
 
 	_, err := s.Hasty().Decide(t.Context(), remotetest.Caller("acme"))
 	assert.ErrorContains(t, err, "all 1 connections of the pool in use")
@@ -155,7 +155,7 @@ func fullPoolIsNamed(t *testing.T, d database) {
 }
 
 func missingTableIsRejected(t *testing.T, d database) {
-	s := roomyService(t, d.open(t))
+	s := generousService(t, d.open(t))
 	exec(t, d.connect(t), `DROP VIEW planlimit_usage; DROP TABLE planlimit_state`)
 	_, err := s.Decide(t.Context(), remotetest.Caller("acme"))
 	assert.ErrorIs(t, err, ledger.ErrRejected)
@@ -166,7 +166,7 @@ var onSQLite = []test{
 	{"commits are synced whatever the driver's default", func(t *testing.T, d database) {
 		db := (d + "?_pragma=synchronous(NORMAL)&_pragma=trusted_schema(1)").connect(t)
 		db.SetMaxOpenConns(1)
-		s := roomyService(t, d.openOn(t, db))
+		s := generousService(t, d.openOn(t, db))
 		exec(t, db, `CREATE TABLE seen (synchronous)`)
 		for _, event := range []string{"INSERT", "UPDATE"} {
 			exec(t, db, `CREATE TRIGGER on_`+event+` AFTER `+event+` ON planlimit_state BEGIN INSERT INTO seen SELECT * FROM pragma_synchronous; END`)
@@ -178,9 +178,9 @@ var onSQLite = []test{
 	}},
 	{"a foreign writer gives 503s that cost nothing", func(t *testing.T, d database) {
 		store := d.open(t)
-		s := roomyService(t, store)
+		s := generousService(t, store)
 		require.Equal(t, http.StatusOK, s.Status("acme"))
-		writer := hold(t, d.connect(t), `PRAGMA busy_timeout = 30000; CREATE TABLE other (x)`)
+		writer := leaveOpen(t, d.connect(t), `PRAGMA busy_timeout = 30000; CREATE TABLE other (x)`)
 		assert.Equal(t, remotetest.Statuses{http.StatusServiceUnavailable: 3}, s.Hasty().Statuses("acme", 3))
 		require.NoError(t, writer.Commit())
 		assert.Equal(t, http.StatusOK, s.Status("acme"))
@@ -193,7 +193,7 @@ var onPostgres = []test{
 	{"a locked account fails alone", lockedAccountsFailAlone(1)},
 	{"many locked accounts fail alone", lockedAccountsFailAlone(24)},
 	{"an account that the database refuses fails alone", func(t *testing.T, d database) {
-		s := roomyService(t, d.open(t))
+		s := generousService(t, d.open(t))
 		exec(t, d.connect(t), `ALTER TABLE planlimit_state ADD CHECK (account <> 'bad' OR state = '-')`)
 		bad, good := remotetest.StartLoad(t, 2, func(int) int { return s.Status("bad") }), loadAccounts(t, s, 4)
 		bad.Await(http.StatusServiceUnavailable, 5)
@@ -201,9 +201,9 @@ var onPostgres = []test{
 		assert.Equal(t, good.Stop(), remotetest.Statuses{http.StatusOK: s.Used("")})
 	}},
 	{"a locked receipt is not used again", func(t *testing.T, d database) {
-		s := roomyService(t, d.open(t))
+		s := generousService(t, d.open(t))
 		require.Equal(t, http.StatusOK, s.Status("acme"))
-		hold(t, d.connect(t), `SELECT FROM planlimit_state WHERE account = '' FOR UPDATE`)
+		leaveOpen(t, d.connect(t), `SELECT FROM planlimit_state WHERE account = '' FOR UPDATE`)
 		assert.Equal(t, http.StatusOK, s.Status("acme"))
 		assert.Equal(t, 2, s.Used("acme"))
 	}},
@@ -212,11 +212,11 @@ var onPostgres = []test{
 func lockedAccountsFailAlone(locked int) func(*testing.T, database) {
 	return func(t *testing.T, d database) {
 		store := d.open(t)
-		s := roomyService(t, store)
+		s := generousService(t, store)
 		for i := range locked {
 			require.Equal(t, http.StatusOK, s.Status("locked"+strconv.Itoa(i)))
 		}
-		foreign := hold(t, d.connect(t), `SELECT FROM planlimit_state WHERE account LIKE 'locked%' FOR UPDATE`)
+		foreign := leaveOpen(t, d.connect(t), `SELECT FROM planlimit_state WHERE account LIKE 'locked%' FOR UPDATE`)
 
 		waiting := s.With(planlimit.WithStoreTimeout(500 * time.Millisecond))
 		blocked := remotetest.StartLoad(t, locked, func(i int) int { return waiting.Status("locked" + strconv.Itoa(i)) })

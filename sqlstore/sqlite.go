@@ -29,7 +29,7 @@ func NewSQLite(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) 
 			return fmt.Errorf("turning on WAL mode: %w", err)
 		}
 		if mode != "wal" {
-			return fmt.Errorf("the journal mode stays %q instead of WAL: open a file on a local disk, or use the memory store", mode)
+			return fmt.Errorf("the journal mode stays %q, not WAL: open a file on a local disk, or use the memory store", mode)
 		}
 		return whileBusy(ctx, func() error { return sqliteSchema.migrate(ctx, c, options.Logger) })
 	})
