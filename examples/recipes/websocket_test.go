@@ -29,7 +29,7 @@ func Example_meteringAWebSocket() {
 		if err != nil {
 			return // Accept has answered.
 		}
-		defer conn.CloseNow()
+		defer func() { _ = conn.CloseNow() }()
 		for ctx := r.Context(); ; {
 			kind, message, err := conn.Read(ctx)
 			if err != nil {
@@ -51,7 +51,7 @@ func Example_meteringAWebSocket() {
 	if err != nil {
 		panic(err)
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	if _, resp, err := websocket.Dial(ctx, server.URL, nil); err != nil { //nolint:bodyclose // Dial closes it.
 		fmt.Println("a second socket:", resp.Status)
 	}
