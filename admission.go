@@ -12,7 +12,6 @@ import (
 	"github.com/planlimit/planlimit/internal/events"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/tally"
-	"github.com/planlimit/planlimit/ledger"
 )
 
 // An admission is a result that is kept, so that a route, the handler or a refund can
@@ -57,22 +56,20 @@ func (a *admission) begin() {
 // A savedResult is a plain admission in a quarter of the memory, since its charges can
 // be made again. That saves a billed request a third of its time.
 type savedResult struct {
-	caller            Caller
-	plan              *plan.Plan
-	ask               *plan.Ask
-	admitted, counted int64 // times
-	counts            [3]ledger.Count
+	caller   Caller
+	plan     *plan.Plan
+	ask      *plan.Ask
+	admitted int64
+	counts   tally.Brief
 }
 
-// save reports whether s can stand for res.
+// save reports whether s can stand for res, and now does.
 func (s *savedResult) save(res *result, caller *Caller) bool {
-	if res.reason != nil || res.summary.More || res.shared != nil || res.Degraded ||
-		len(res.Counts) > len(s.counts) || caller.Labels != nil {
+	if res.reason != nil || res.shared != nil || caller.Labels != nil || !s.counts.Save(&res.Tally) {
 		return false
 	}
-	s.caller, s.plan, s.ask, s.admitted, s.counted = *caller, res.plan, res.ask, res.admitted, res.Time
+	s.caller, s.plan, s.ask, s.admitted = *caller, res.plan, res.ask, res.admitted
 	res.keyless(&s.caller)
-	copy(s.counts[:], res.Counts)
 	return true
 }
 
@@ -81,8 +78,7 @@ func (s *savedResult) restore(l *Limiter) *admission {
 	a.Start(s.caller.Account, s.admitted)
 	a.plan, a.ask, a.admitted, a.Anonymous, a.counted = s.plan, s.ask, s.admitted, s.caller.Anonymous, true
 	_, _ = l.makeCharges(&a.result, &a.caller, nil) // as it did before
-	copy(a.Counts, s.counts[:])
-	a.Time = s.counted
+	s.counts.Restore(&a.Tally)
 	a.Summarize(&a.summary, l.warnPercent)
 	return a
 }

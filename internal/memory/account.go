@@ -48,10 +48,12 @@ type overflow struct {
 	id       string
 	closed   [inlineQuotas]history
 	counters map[count.ID]*counter
+	busy     [4]*counter // some of those, which are quicker to compare than an ID is to hash
 }
 
 // A counter is a limit that did not fit in its account, or a grant.
 type counter struct {
+	id     count.ID
 	log    count.Log
 	open   count.Quota
 	closed history
@@ -116,6 +118,11 @@ func (a *account) findCounter(id count.ID) *counter {
 	if a.more == nil {
 		return nil
 	}
+	for _, c := range a.more.busy {
+		if c != nil && c.id.Name == id.Name && c.id.Label == id.Label && c.id.Key == id.Key {
+			return c
+		}
+	}
 	return a.more.counters[id]
 }
 
@@ -125,7 +132,10 @@ func (a *account) addCounter(id count.ID) *counter {
 		more.counters = make(map[count.ID]*counter)
 	}
 	id.Label = strings.Clone(id.Label) // as it may be part of something large
-	more.counters[id] = c
+	c.id, more.counters[id] = id, c
+	if i := slices.Index(more.busy[:], nil); i >= 0 {
+		more.busy[i] = c
+	}
 	return c
 }
 

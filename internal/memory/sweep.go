@@ -129,6 +129,9 @@ func (a *account) expire(at instant) (looked int, again bool) {
 		c.closed.expire(at)
 		if c.holds.Expire(at.rolling); c.empty() {
 			delete(more.counters, id)
+			if i := slices.Index(more.busy[:], c); i >= 0 {
+				more.busy[i] = nil
+			}
 		}
 		if looked++; looked == sweepStep/4 {
 			break
