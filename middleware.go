@@ -88,7 +88,7 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 	if err == nil && rt.readsBody() {
 		r, buffer = l.bodies.New(r, caller.Account, rt.maxBody)
 		defer buffer.Free()
-		rt = rt.forRequest(r, buffer)
+		rt = rt.forRequest(r, buffer, &caller)
 	}
 
 	// A handler that settles a shadow further out means to settle this limiter too.
@@ -169,6 +169,7 @@ func (x *exchange) admitted() *admission {
 	return x.admission
 }
 
+// exchangeKey finds an *exchange or, in a PerRequest function, a *Caller.
 type exchangeKey struct{}
 
 func (x *exchange) Value(key any) any {
@@ -225,7 +226,7 @@ func (x *exchange) serveAgain(w http.ResponseWriter, r *http.Request, next http.
 	if rt.readsBody() {
 		r, buffer = x.limiter.bodies.New(r, a.caller.Account, rt.maxBody)
 		defer buffer.Free()
-		rt = rt.forRequest(r, buffer)
+		rt = rt.forRequest(r, buffer, &a.caller)
 	}
 	if !a.decideAgain(r.Context(), rt, &x.ended) || a.respond(w, r, true) {
 		x.pass(w, r, next, rt, buffer)

@@ -1,6 +1,7 @@
 package planlimit
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -88,8 +89,8 @@ func CostFunc(cost func(*http.Request) int64) RouteOption {
 }
 
 // PerRequest adds the options that f returns for each request, such as the group of a
-// model that the body names. f runs once the caller is identified. It may read the
-// body, up to [MaxBody], and the handler still gets all of it.
+// model that the body names. It may read the body, up to [MaxBody], and the handler
+// still gets all of it. In f, [FromContext] gives a decision that has only its Caller.
 //
 // An error from f refuses the request at no cost: as a [*Refusal] says, or else with a
 // 400 that shows the error's text. Options that are no good, such as a group that no
@@ -106,12 +107,17 @@ func (rt *route) readsBody() bool {
 }
 
 // forRequest returns the route as its functions make it for r. They read buffer.
-func (rt *route) forRequest(r *http.Request, buffer *body.Buffer) *route {
+func (rt *route) forRequest(r *http.Request, buffer *body.Buffer, caller *Caller) *route {
 	if rt.costFunc == nil && rt.perRequest == nil {
 		return rt
 	}
 	own := new(*rt)
 	own.ask, own.perRequest, own.templates = rt.ask.Clone(), slices.Clip(rt.perRequest), nil
+	if own.perRequest != nil {
+		known := *caller
+		known.Key, known.digest = "", caller.keyDigest()
+		r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, &known))
+	}
 	for i := 0; i < len(own.perRequest) && own.err == nil; i++ {
 		var opts []RouteOption
 		buffer.Rewind(r)

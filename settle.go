@@ -1,6 +1,7 @@
 package planlimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -14,7 +15,11 @@ import (
 // [Limiter.Route]. Beneath several limiters it prefers the innermost one that
 // is not a shadow.
 func FromContext(ctx context.Context) (Decision, bool) {
-	innermost := innermostExchange(ctx)
+	found := ctx.Value(exchangeKey{})
+	if caller, undecided := found.(*Caller); undecided {
+		return Decision{Caller: *caller}, true
+	}
+	innermost, _ := found.(*exchange)
 	chosen := innermost
 	for x := innermost; x != nil && chosen.limiter.shadow; x = x.outer {
 		chosen = x
@@ -56,10 +61,11 @@ func (d Decision) Settle(ctx context.Context, cost int64) error {
 }
 
 // SettleAll is [Decision.Settle] for meters. Those that it leaves out, and the plain
-// cost, stay as they were asked for.
+// cost, stay as they were asked for, or as in an earlier try that the store failed.
+// So a deferred SettleAll(ctx, nil) ends a call as the return of a handler does.
 func (d Decision) SettleAll(ctx context.Context, amounts Amounts) error {
 	return d.settle(ctx, func(a *admission) (*plan.Ask, error) {
-		ask, table := a.ask.Used(), a.limiter.table.Load()
+		ask, table := cmp.Or(a.used, a.ask).Used(), a.limiter.table.Load()
 		for meter, n := range amounts {
 			// The request's own meters were known when it was admitted.
 			if ask.Amount(meter) == nil || !plan.ValidCount(n) {

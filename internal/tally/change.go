@@ -67,7 +67,9 @@ func (adj *adjustment) add(t *Tally, i int, amount int64) *ledger.Charge {
 // Change applies ch to the store in one step, and then to t. After an error no count
 // has changed. An adjustment that the store goes on trying counts as made.
 func (s *Store) Change(ctx context.Context, t *Tally, ch *Change) error {
-	if IsFinal(ch.Admitted, s.Clock.Unix()) {
+	adj := s.newAdjustment(t)
+	defer s.adjustments.Put(adj)
+	if IsFinal(ch.Admitted, adj.Now) {
 		if err := s.findPeriods(ctx, t); err != nil {
 			return err
 		}
@@ -78,8 +80,6 @@ func (s *Store) Change(ctx context.Context, t *Tally, ch *Change) error {
 		}
 		t.changed, t.template = true, nil
 	}
-	adj := s.newAdjustment(t)
-	defer s.adjustments.Put(adj)
 	return t.release(adj, func() error {
 		for i := range t.Lines() {
 			if err := s.addChange(adj, t, i, ch); err != nil {
