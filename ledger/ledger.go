@@ -177,7 +177,7 @@ func Attached(charges []Charge) (n int) {
 func (c *Charge) Undo(n *Count) Charge {
 	undo := *c
 	undo.Amount, undo.Start, undo.End, undo.Expiry = -c.Amount-n.Drawn, n.Start, n.End, n.Expiry
-	if n.NewOverage < max(c.Amount, 1) {
+	if undo.OverageFloor = 0; n.NewOverage < max(c.Amount, 1) {
 		undo.OverageFloor = n.Overage - n.NewOverage
 	}
 	return undo

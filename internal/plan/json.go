@@ -46,7 +46,7 @@ func (s Spec) MarshalJSON() ([]byte, error) {
 		out.Overage = amountJSON(s.MaxOverage, "true")
 	}
 	if s.Keep != namedPeriods[out.Per].Keep {
-		if out.Keep = shortDuration(s.Keep); s.Keep%Day == 0 {
+		if out.Keep = strings.Replace(s.Keep.String(), "h0m0s", "h", 1); s.Keep%Day == 0 {
 			out.Keep = fmt.Sprintf("%dd", s.Keep/Day)
 		}
 	}
@@ -70,13 +70,13 @@ func (s *Spec) UnmarshalJSON(data []byte) error {
 		"max":        func(v value) (err error) { hasMax = true; read.Max, err = v.amount(); return err },
 		"per":        func(v value) (err error) { per, err = v.period(); return err },
 		"overage":    func(v value) (err error) { read.MaxOverage, err = v.overage(); return err },
-		"keep":       func(v value) error { d, err := v.duration(); keep = &d; return err },
+		"keep":       func(v value) (err error) { keep, err = v.keep(); return err },
 		"name":       into(&read.Name, "text"),
 		"group":      into(&read.Group, "text"),
 		"meter":      into(&read.Meter, "text"),
 		"label":      into(&read.Label, "text"),
 		"unit":       into(&read.Unit, "text"),
-		"decimals":   into(&read.Decimals, "a whole number"),
+		"decimals":   func(v value) error { n, err := v.amount(); read.Decimals = int(min(n, math.MaxInt32)); return err },
 		"per_key":    into(&read.PerKey, "true or false"),
 		"shared":     into(&read.Shared, "true or false"),
 		"count_cost": into(&read.CountsCost, "true or false"),
@@ -133,7 +133,7 @@ func ParseSources(data []byte) (map[string]Source, error) {
 		if _, repeated := plans[name]; repeated {
 			return fmt.Errorf("plan %.64q appears twice", name)
 		}
-		if name == "$schema" { // for editors
+		if name == "$schema" && v[0] == '"' { // for editors
 			return nil
 		}
 		var p Source

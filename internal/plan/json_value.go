@@ -20,7 +20,7 @@ func (v value) isNot(wanted string) error {
 	return fmt.Errorf("%.40s is not %s", bytes.Join(bytes.Fields(v), []byte(" ")), wanted)
 }
 
-func into[T string | bool | int | []json.RawMessage](to *T, wanted string) func(value) error {
+func into[T string | bool | []json.RawMessage](to *T, wanted string) func(value) error {
 	return func(v value) error {
 		if json.Unmarshal(v, to) != nil {
 			return v.isNot(wanted)
@@ -72,10 +72,24 @@ func (v value) duration() (time.Duration, error) {
 		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
 			return time.Duration(n) * Day, nil
 		}
-	} else if d, err := time.ParseDuration(word); err == nil {
+	} else if d, err := time.ParseDuration(word); err == nil && !months.Match(v) {
 		return d, nil
 	}
-	return 0, v.isNot(`a duration such as "35d", "12h" or "15m"`)
+	return 0, v.isNot(`a duration such as "35d" or "12h"`)
+}
+
+// People write these for months, which have no fixed length.
+var (
+	months       = regexp.MustCompile(`^"\s*\d+\s*M\s*"$`)
+	monthsToKeep = regexp.MustCompile(`^"\s*\d+\s*[mM]\s*"$`)
+)
+
+func (v value) keep() (*time.Duration, error) {
+	if monthsToKeep.Match(v) {
+		return nil, v.isNot(`a time to keep periods for: write months as days, such as "400d"`)
+	}
+	d, err := v.duration()
+	return &d, err
 }
 
 func (v value) period() (Spec, error) {
