@@ -621,6 +621,14 @@ func (s usagePageStore) Periods(ctx context.Context, _ ledger.Query) iter.Seq2[l
 	return func(yield func(ledger.Period, error) bool) { yield(ledger.Period{}, s.fail(ctx)) }
 }
 
+func TestUsageHandlerWaitsForALongListing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := func(ctx context.Context) error { time.Sleep(time.Second); return ctx.Err() }
+		rig := usagePageOver(t, usagePageStore{planlimit.NewMemoryStore(), "history", slow}, planlimit.DefaultPlans())
+		assert.Equal(t, http.StatusOK, rig.get().Code)
+	})
+}
+
 func TestUsageHandlerWhenTheStoreFails(t *testing.T) {
 	fails := func(context.Context) error { return errors.New("disk on fire") }
 	hangs := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }

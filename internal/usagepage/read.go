@@ -17,6 +17,9 @@ import (
 const (
 	historyDays     = 30
 	breakdownValues = 20
+
+	// Listing periods takes longer than a decision may, if an account has many values of a label.
+	listTimeout = 5 * time.Second
 )
 
 // A Source is what a report is read from.
@@ -42,7 +45,7 @@ type Term struct {
 
 // Read returns the report. It goes to the store for a history and for each breakdown.
 func (s *Source) Read(ctx context.Context) (*Report, error) {
-	ctx, cancel := s.Store.WithTimeout(ctx)
+	ctx, cancel := context.WithTimeout(ctx, max(s.Store.Timeout, listTimeout))
 	defer cancel()
 	r := &Report{
 		Account: s.Account, Plan: s.Plan.Name, AsOf: s.local(0, s.Time), MaxBatch: Amount(s.MaxBatch),
@@ -154,8 +157,8 @@ func (s *Source) appendOverride(overrides []Override, name string, planMax int64
 // brokenDown reports whether the caller sees every value of line i's label. One that has
 // a value of its own sees that alone, since the others may be other people's.
 func (s *Source) brokenDown(i int) bool {
-	l := s.Limits[i]
-	return l.IsQuota() && l.Label != "" && l.Max == ledger.Unlimited && s.Charges[i].Label == ""
+	l, c := s.Limits[i], &s.Charges[i]
+	return l.IsQuota() && l.Label != "" && c.Label == "" && l.Max == ledger.Unlimited && c.Max == ledger.Unlimited
 }
 
 // eachPeriod calls f for the periods of line i that the caller may see, and that end after the given time.
