@@ -24,7 +24,7 @@ const (
 //
 // It identifies callers, refuses them and reports to observers as
 // [Limiter.Handler] does, but it charges none of the plan's limits, so it still
-// answers when they are used up. Instead each account has 60 calls a minute,
+// answers when they are used up. Each account has 60 calls to it a minute,
 // under the name "usage:minute", and the limit headers describe that limit.
 // It protects the store, so it holds even under [WithShadow].
 //

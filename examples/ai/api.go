@@ -33,7 +33,7 @@ func generate(model backend) http.HandlerFunc {
 			used := planlimit.Amounts{"output_tokens": streamed, "usd_micros": q.price(streamed)}
 			d, _ := planlimit.FromContext(ctx)
 			if err := d.SettleAll(ctx, used); err != nil {
-				slog.ErrorContext(ctx, "a stream was not settled", "account", d.Caller.Account, "used", used, "error", err)
+				slog.ErrorContext(ctx, "settling a stream", "account", d.Caller.Account, "used", used, "error", err)
 				return
 			}
 			_ = lines.Encode(map[string]planlimit.Amounts{"billed": used}) // the client may have gone

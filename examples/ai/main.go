@@ -70,7 +70,7 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	api, err := newAPI(store, customers, standIn)
+	api, err := newAPI(store, customers, standIn, planlimit.WithStoreTimeout(5*time.Second)) // a laptop may be busy
 	if err != nil {
 		return err
 	}

@@ -44,7 +44,8 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	if err := seed(ctx, store, time.Now()); err != nil {
 		return err
 	}
-	lim, err := planlimit.New(store, planlimit.DefaultPlans(), identify, planlimit.WithName(limiterName))
+	lim, err := planlimit.New(store, planlimit.DefaultPlans(), identify, planlimit.WithName(limiterName),
+		planlimit.WithStoreTimeout(5*time.Second)) // a laptop may be busy
 	if err != nil {
 		return err
 	}
