@@ -195,20 +195,23 @@ func TestReplicasThatDieBeforeOrAfterAnEventCounts(t *testing.T) {
 	var mu sync.Mutex
 	faults, traffic := rand.New(rand.NewPCG(1, 1)), rand.New(rand.NewPCG(2, 2))
 	used, failures := int64(0), atomic.Int64{}
-	for now := first; now.Before(second); now = now.Add(day) {
-		w.at(now).fault = func(rw http.ResponseWriter, r *http.Request) {
-			mu.Lock()
-			luck := faults.IntN(4)
-			mu.Unlock()
-			switch luck {
-			case 0:
-				panic(http.ErrAbortHandler) // before it counts
-			case 1:
-				w.server.ServeHTTP(httptest.NewRecorder(), r)
-				panic(http.ErrAbortHandler) // after it counts
-			}
-			w.server.ServeHTTP(rw, r)
+	var calm atomic.Bool
+	w.fault = func(rw http.ResponseWriter, r *http.Request) {
+		mu.Lock()
+		luck := faults.IntN(4)
+		mu.Unlock()
+		switch {
+		case calm.Load():
+		case luck == 0:
+			panic(http.ErrAbortHandler) // before it counts
+		case luck == 1:
+			w.server.ServeHTTP(httptest.NewRecorder(), r)
+			panic(http.ErrAbortHandler) // after it counts
 		}
+		w.server.ServeHTTP(rw, r)
+	}
+	for now := first; now.Before(second); now = now.Add(day) {
+		w.at(now)
 		var replicas sync.WaitGroup
 		for range 3 {
 			replica := w.reporter
@@ -224,8 +227,8 @@ func TestReplicasThatDieBeforeOrAfterAnEventCounts(t *testing.T) {
 		replicas.Wait()
 		require.LessOrEqual(t, w.invoice(first, second), max(used-100, 0))
 	}
-	w.at(second).fault = nil
-	w.report()
+	calm.Store(true)
+	w.at(second).report()
 	assert.Equal(t, used-100, w.invoice(first, second))
 	assert.NotZero(t, failures.Load())
 }
