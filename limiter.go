@@ -160,9 +160,10 @@ func (l *Limiter) begin(ctx context.Context, res *result, caller *Caller) (began
 	p, err := caller.planIn(table)
 	if err == nil && len(caller.Overrides)+len(caller.Grants) > 0 {
 		caller.inspect(table, p, now, func(problem error, h harm) {
-			if h == fatal {
+			switch h {
+			case fatal:
 				err = problem
-			} else if h == stale {
+			case stale:
 				l.staleLog.Warn(ctx, "planlimit: part of a caller is ignored", problem)
 			}
 		})

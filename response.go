@@ -162,11 +162,11 @@ func (l *Limiter) writeRefusal(w http.ResponseWriter, r *http.Request, a *answer
 		return
 	}
 
-	b := append(s.Buffer[:0], a.reason.bodyHead...)
+	s.Buffer = append(s.Buffer[:0], a.reason.bodyHead...)
 	if refusal.RetryAfter > 0 {
-		b = strconv.AppendInt(append(b, `,"retry_after":`...), refusal.RetryAfter, 10)
+		s.Buffer = strconv.AppendInt(append(s.Buffer, `,"retry_after":`...), refusal.RetryAfter, 10)
 	}
-	s.Buffer = append(append(append(b, `,"request_id":"`...), refusal.RequestID...), `"}`...)
+	s.Buffer = append(append(append(s.Buffer, `,"request_id":"`...), refusal.RequestID...), `"}`...)
 	h["Content-Type"] = s.Value("application/json")
 	w.WriteHeader(refusal.Status)
 	_, _ = w.Write(s.Buffer) // it fails only if the client has gone

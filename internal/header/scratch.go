@@ -12,7 +12,7 @@ import (
 // part of a block once, so a response owns its values as usual.
 type Scratch struct {
 	block  *[127]string // with the allocator's header, 2 KiB
-	unused uint8          // of block
+	unused uint8        // of block
 	texts  strings.Builder
 	Buffer []byte // for whatever is being formatted
 

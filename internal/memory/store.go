@@ -77,10 +77,10 @@ func (s *Store) Charge(r *ledger.Request, monotonic int64) (bool, error) {
 	if s.sweepIsDue(r) {
 		s.sweep(r, monotonic)
 	}
-	admitted, stored := s.apply(r, monotonic, false)
+	admitted, stored := s.apply(r, monotonic, charge)
 	if !stored {
 		s.sweep(r, monotonic)
-		admitted, stored = s.apply(r, monotonic, false)
+		admitted, stored = s.apply(r, monotonic, charge)
 	}
 	if !stored {
 		return false, fmt.Errorf("the memory store is full at %d accounts: raise WithMaxAccounts", s.capacity(r))
@@ -109,9 +109,30 @@ func (s *Store) Erase(limiter, account string) {
 }
 
 // Adjust is the method of planlimit.Store. It may exceed the cap on accounts.
-func (s *Store) Adjust(r *ledger.Request) { s.apply(r, Monotonic(), true) }
+func (s *Store) Adjust(r *ledger.Request) { s.apply(r, Monotonic(), adjust) }
 
-func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted, stored bool) {
+// Learn is [count.Learn] for r's account. A full store does not learn of a new one.
+func (s *Store) Learn(r *ledger.Request, stale bool) {
+	monotonic, op := Monotonic(), learn
+	if stale {
+		op = learnStale
+	}
+	if s.sweepIsDue(r) {
+		s.sweep(r, monotonic)
+	}
+	s.apply(r, monotonic, op)
+}
+
+type operation uint8
+
+const (
+	charge operation = iota
+	adjust
+	learn
+	learnStale
+)
+
+func (s *Store) apply(r *ledger.Request, monotonic int64, op operation) (admitted, stored bool) {
 	sh, hash := s.locate(r.Account)
 	sh.Lock()
 	defer sh.Unlock()
@@ -122,17 +143,22 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, adjust bool) (admitted
 		found = &slot{account: s.newAccount(sh, r.Limiter)}
 	}
 	a := found.account
-	if now := sh.now(r.Clock, monotonic); adjust {
+	switch now := sh.now(r.Clock, monotonic); op {
+	case charge:
+		if admitted = count.Charge(a, r, now); !admitted {
+			return false, true
+		}
+	case adjust:
 		count.Adjust(a, r, now)
-	} else if admitted = count.Charge(a, r, now); !admitted {
-		return false, true
+	default:
+		count.Learn(a, r, now, op == learnStale)
 	}
 	found.rehint()
-	if a.shape.clock != r.Clock && r.Writes() {
+	if a.shape.clock != r.Clock && (op >= learn || r.Writes()) {
 		a.setClock(r.Clock)
 	}
 	if isNew && !a.empty() {
-		if s.accounts.Add(1) > s.capacity(r) && !adjust {
+		if s.accounts.Add(1) > s.capacity(r) && op != adjust {
 			s.accounts.Add(-1)
 			return false, false
 		}
