@@ -168,3 +168,15 @@ func TestEventsComeOnceUnderParallelRefunds(t *testing.T) {
 	g.assertUsed("month", 120, 20)
 	assert.ElementsMatch(t, threeEvents, j.heard())
 }
+
+func TestEventDoesNotWaitForRequestsOfTheNextMonth(t *testing.T) {
+	var j journal
+	g := newRig(t, onePlan(planlimit.PerMonth(100)), j.option(), planlimit.WithRefunds(serverErrors))
+	g.clock.set(monthEnd.Add(-time.Second))
+	january := begin(g.Route(planlimit.Cost(80)), requestWith())
+	g.clock.set(monthEnd)
+	february := begin(g.Handler, requestWith())
+	january(answerOK)
+	assert.Equal(t, threeEvents[:1], j.heard())
+	february(answerOK)
+}

@@ -349,6 +349,15 @@ func TestRefundTakesOffTheOverageThatAHoldBecame(t *testing.T) {
 		w.WriteHeader(http.StatusBadGateway)
 	}))
 	g.assertUsed("usd-month", 100, 0)
+
+	earlier = g.admit(planlimit.Use("usd", 10))
+	end = begin(g.Route(planlimit.Reserve("usd", 40)), requestWith())
+	end(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		settlingAll(t, amounts{"usd": 3})(w, r)
+		assert.NoError(t, earlier.Cancel(t.Context()))
+		w.WriteHeader(http.StatusBadGateway)
+	}))
+	g.assertUsed("usd-month", 100, 0)
 }
 
 func TestParallelHoldsNeverPassTheirLimits(t *testing.T) {
@@ -368,4 +377,12 @@ func TestParallelHoldsNeverPassTheirLimits(t *testing.T) {
 	u := g.usage("usd-month")
 	assert.Equal(t, [3]int64{billed.Load(), 0, 0}, [3]int64{u.Used, u.Held, g.usage("concurrent").Used})
 	assert.LessOrEqual(t, u.Used, int64(1000))
+}
+
+func TestRequestWithOnlyASharedSlotIsBilledAfterItsMonth(t *testing.T) {
+	g := newRig(t, onePlan(planlimit.PerMonth(100), planlimit.Concurrent(1).Shared()))
+	d := g.admit()
+	g.clock.set(monthEnd.Add(planlimit.StatementGrace))
+	require.NoError(t, d.Settle(t.Context(), 8))
+	assert.Equal(t, []int64{1, 7}, g.usedByPeriod("month"))
 }

@@ -3,6 +3,7 @@ package planlimit_test
 import (
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,4 +38,17 @@ func TestGivingBackLeavesOverageFromBeforeAnUpgrade(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, [2]int64{150, 50}, [2]int64{usage[0].Used, usage[0].Overage}, "after a %d", status)
 	}
+}
+
+func TestMeterThatIsFirstNamedAtSettlingMakesNoSecondMonth(t *testing.T) {
+	g := newRig(t, onePlan(planlimit.PerMonth(100).Of("usd").WithOverage()))
+	g.admit(planlimit.Use("usd", 100))
+	g.caller.BillingAnchor = noon.Add(time.Minute) // a subscription that is about to begin
+	d := g.admit()
+	g.clock.advance(2 * time.Minute)
+	g.admit(planlimit.Use("usd", 1))
+	require.NoError(t, d.SettleAll(t.Context(), amounts{"usd": 30}))
+	all := g.statements(planlimit.StatementQuery{})
+	require.Len(t, all, 2, "periods never overlap")
+	assert.EqualValues(t, 131, all[0].Used+all[1].Used)
 }
