@@ -339,25 +339,33 @@ func TestLogsMayCallFromContext(t *testing.T) {
 }
 
 func TestRefundTakesOffTheOverageThatAHoldBecame(t *testing.T) {
-	g := newRig(t, onePlan(planlimit.PerMonth(100).Of("usd").WithOverage()), planlimit.WithRefunds(serverErrors))
-	g.admit(planlimit.Use("usd", 100))
-	earlier := g.admit(planlimit.Use("usd", 10))
-	end := begin(g.Route(planlimit.Reserve("usd", 40)), requestWith())
-	require.NoError(t, earlier.Cancel(t.Context()))
-	end(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		settlingAll(t, amounts{"usd": 10})(w, r)
-		w.WriteHeader(http.StatusBadGateway)
-	}))
-	g.assertUsed("usd-month", 100, 0)
-
-	earlier = g.admit(planlimit.Use("usd", 10))
-	end = begin(g.Route(planlimit.Reserve("usd", 40)), requestWith())
-	end(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		settlingAll(t, amounts{"usd": 3})(w, r)
-		assert.NoError(t, earlier.Cancel(t.Context()))
-		w.WriteHeader(http.StatusBadGateway)
-	}))
-	g.assertUsed("usd-month", 100, 0)
+	// With the quota used up, an earlier call of 4 is cancelled while the request runs.
+	tests := []struct {
+		name         string
+		settled      int64
+		cancelsFirst bool
+	}{
+		{"cancelled before settling", 4, true},
+		{"cancelled after settling", 3, false},
+		{"settled past the cap", 45, false},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			g := newRig(t, onePlan(planlimit.PerMonth(100).Of("usd").WithOverageCap(10)), planlimit.WithRefunds(serverErrors))
+			g.admit(planlimit.Use("usd", 100))
+			earlier := g.admit(planlimit.Use("usd", 4))
+			begin(g.Route(planlimit.Reserve("usd", 1)), requestWith())(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if tt.cancelsFirst {
+					assert.NoError(t, earlier.Cancel(t.Context()))
+				}
+				if settlingAll(t, amounts{"usd": tt.settled})(w, r); !tt.cancelsFirst {
+					assert.NoError(t, earlier.Cancel(t.Context()))
+				}
+				w.WriteHeader(http.StatusBadGateway)
+			}))
+			g.assertUsed("usd-month", 100, 0)
+		})
+	}
 }
 
 func TestParallelHoldsNeverPassTheirLimits(t *testing.T) {

@@ -199,16 +199,21 @@ func TestTokenOutlastsAnOutage(t *testing.T) {
 }
 
 func TestLateJobLeavesAMonthThatWasCutShortAsItIs(t *testing.T) {
-	g := newRig(t, onePlan(planlimit.PerMonth(100).Of("usd")))
-	g.admit(planlimit.Use("usd", 1))
-	token := g.admit(planlimit.Reserve("usd", 40), planlimit.HoldFor(72*time.Hour)).Token()
-	g.clock.advance(time.Hour)
-	g.caller.BillingAnchor = g.clock.now()
-	g.admit(planlimit.Use("usd", 2))
-	g.clock.advance(24 * time.Hour)
-	require.True(t, g.statements(planlimit.StatementQuery{})[0].Final)
-	require.NoError(t, g.resume(token).SettleAll(t.Context(), amounts{"usd": 30}))
-	assert.Equal(t, []int64{1, 32}, g.usedByPeriod("usd-month"))
+	for name, cutAt := range map[string]time.Time{"its own": noon.Add(time.Hour), "the next": monthEnd.Add(time.Hour)} {
+		t.Run(name, func(t *testing.T) {
+			g := newRig(t, onePlan(planlimit.PerMonth(100).Of("usd")))
+			token := g.admit(planlimit.Reserve("usd", 40), planlimit.HoldFor(30*24*time.Hour)).Token()
+			g.clock.set(cutAt.Add(-time.Minute))
+			g.admit(planlimit.Use("usd", 1))
+			g.clock.set(cutAt)
+			g.caller.BillingAnchor = cutAt
+			g.admit(planlimit.Use("usd", 2))
+			g.clock.advance(24 * time.Hour)
+			require.True(t, g.statements(planlimit.StatementQuery{})[0].Final)
+			require.NoError(t, g.resume(token).SettleAll(t.Context(), amounts{"usd": 30}))
+			assert.Equal(t, []int64{1, 32}, g.usedByPeriod("usd-month"))
+		})
+	}
 }
 
 func TestTokenChangesNoHeader(t *testing.T) {

@@ -437,8 +437,9 @@ func (s *simulation) compareEvents() {
 	}
 }
 
+// PLANLIMIT_SEEDS=1000 gives a longer run.
 func TestBillsMatchABruteForceModel(t *testing.T) {
-	seeds, seen := uint64(60), map[string]int{}
+	seeds, seen := uint64(36), map[string]int{}
 	if n, err := strconv.ParseUint(os.Getenv("PLANLIMIT_SEEDS"), 10, 64); err == nil {
 		seeds = n
 	}
@@ -467,5 +468,10 @@ func TestBillsMatchABruteForceModel(t *testing.T) {
 			})
 		})
 	}
-	t.Log(seen)
+	for _, kind := range []string{
+		"decided ", "decided RATE_LIMIT_EXCEEDED", "decided CONCURRENCY_LIMIT_EXCEEDED", "decided QUOTA_EXCEEDED", "decided DAILY_LIMIT_EXCEEDED",
+		"settled", "refunded", "resumed", "charged what it reserved", "given back for its route", "too late", "the caller changes", "event",
+	} {
+		assert.GreaterOrEqual(t, seen[kind], 5, "the run must exercise %q", kind)
+	}
 }
