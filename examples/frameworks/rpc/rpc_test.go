@@ -236,3 +236,17 @@ func TestACallThatHoldsNothingMakesOneTrip(t *testing.T) {
 	assert.Equal(t, codes.OK, call(t.Context(), unary, "good").code)
 	assert.Zero(t, store.adjustments.Load())
 }
+
+func TestASettlementThatFailedIsTriedAgainWithItsAmounts(t *testing.T) {
+	for failures := range int64(3) {
+		store := &watchedStore{Store: planlimit.NewMemoryStore(), failures: failures}
+		in := newInterceptor(t, store, []planlimit.Limit{planlimit.Concurrent(1), planlimit.PerMonth(1000).Of("tokens")}, lastHour)
+		in.Routes = map[string][]planlimit.RouteOption{unary: {planlimit.Reserve("tokens", 100)}}
+		serveGRPC(t, in, func(ctx context.Context) error {
+			d, _ := rpc.FromContext(ctx)
+			return d.SettleAll(ctx, planlimit.Amounts{"tokens": 7})
+		})(t.Context(), unary, "good")
+		assert.Eventually(t, func() bool { return usageOf(t, in).running == 0 }, 10*time.Second, time.Millisecond)
+		assert.Equal(t, usage{billed: 7}, usageOf(t, in), "after %d failures", failures)
+	}
+}
