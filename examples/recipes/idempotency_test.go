@@ -14,8 +14,7 @@ import (
 // the quota. The key alone earns nothing: the account must have a stored answer for it.
 func Example_notBillingReplays() {
 	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMonth(2)}}}
-	identify := planlimit.ByAddress("free", planlimit.PeerAddress)
-	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, identify)
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress))
 	if err != nil {
 		panic(err)
 	}
@@ -27,8 +26,8 @@ func Example_notBillingReplays() {
 		stored = map[replayID]int{} // in a service, a table with a unique index
 	)
 	idOf := func(r *http.Request) replayID {
-		caller, _ := identify(r) // The limiter has already refused a request for which this fails.
-		return replayID{caller.Account, r.Header.Get("Idempotency-Key")}
+		d, _ := planlimit.FromContext(r.Context())
+		return replayID{d.Caller.Account, r.Header.Get("Idempotency-Key")}
 	}
 	isStored := func(id replayID) bool {
 		mu.Lock()
@@ -47,11 +46,11 @@ func Example_notBillingReplays() {
 		return orders, false
 	}
 
-	freeIfStored := lim.Route(planlimit.CostFunc(func(r *http.Request) int64 {
+	freeIfStored := lim.Route(planlimit.PerRequest(func(r *http.Request) ([]planlimit.RouteOption, error) {
 		if isStored(idOf(r)) {
-			return 0
+			return []planlimit.RouteOption{planlimit.Cost(0)}, nil
 		}
-		return 1
+		return nil, nil
 	}))
 	api := freeIfStored(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		order, replayed := placeOnce(idOf(r))
