@@ -9,8 +9,10 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/go-chi/chi/v5/middleware"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/planlimit/planlimit"
@@ -117,4 +119,35 @@ func TestFailedRefundIsLogged(t *testing.T) {
 	g.handler = g.Handler(answer(http.StatusBadGateway))
 	assert.Equal(t, http.StatusBadGateway, g.get().Code)
 	assert.Regexp(t, `a refund failed.*acme.*on fire`, g.logs.String())
+}
+
+func TestRefundFollowsATimeoutFurtherOut(t *testing.T) {
+	timeouts := map[string]func(http.Handler) http.Handler{
+		"chi":      middleware.Timeout(time.Second),
+		"net/http": func(next http.Handler) http.Handler { return http.TimeoutHandler(next, time.Second, "") },
+		"net/http, wrapped": func(next http.Handler) http.Handler {
+			return http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				next.ServeHTTP(struct{ http.ResponseWriter }{w}, r)
+			}), time.Second, "")
+		},
+	}
+	handlers := map[string]http.HandlerFunc{
+		"is in time":               func(http.ResponseWriter, *http.Request) { time.Sleep(999 * time.Millisecond) },
+		"returns at the deadline":  func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+		"answers late":             func(w http.ResponseWriter, _ *http.Request) { time.Sleep(time.Minute); _, _ = io.WriteString(w, "x") },
+		"answers, and then delays": func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "x"); time.Sleep(time.Minute) },
+	}
+	for timeoutName, timeout := range timeouts {
+		for name, handler := range handlers {
+			t.Run(timeoutName+", a handler that "+name, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					g := newRig(t, onePlan(planlimit.PerMonth(10)), planlimit.WithRefunds(serverErrors))
+					g.handler = timeout(g.Handler(handler))
+					status := g.get().Code
+					time.Sleep(time.Hour)
+					assert.Equal(t, status == http.StatusOK, g.usage("month").Used == 1, "the client got a %d", status)
+				})
+			})
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/stretchr/testify/assert"
@@ -98,4 +99,34 @@ func TestShadowStillNeedsACaller(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	assertRefusal(t, g.send(requestWith("X-API-Key", "k").WithContext(ended)), 500, planlimit.CodeInternal)
+}
+
+func TestSettlingAShadowAloneIsNeverSilent(t *testing.T) {
+	direct := func(next http.Handler) http.Handler { return next }
+	tests := []struct {
+		name          string
+		limit         planlimit.Limit
+		between       func(http.Handler) http.Handler
+		shadowOutside bool
+	}{
+		{"beneath the limiter", planlimit.PerMonth(1000), direct, false},
+		{"beneath one that sends no header", planlimit.PerMonth(planlimit.Unlimited), direct, false},
+		{"beneath a timeout", planlimit.PerMonth(1000), func(next http.Handler) http.Handler { return http.TimeoutHandler(next, time.Hour, "") }, false},
+		{"around the limiter", planlimit.PerMonth(1000), direct, true},
+	}
+	for _, tt := range tests {
+		g := newRig(t, onePlan(tt.limit))
+		shadow := newRig(t, onePlan(planlimit.PerMonth(9)), planlimit.WithName("try"), planlimit.WithShadow(), planlimit.WithDecisionInContext())
+		var err error
+		outer, inner := g, shadow
+		if tt.shadowOutside {
+			outer, inner = shadow, g
+		}
+		g.handler = outer.Handler(tt.between(inner.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			d, _ := planlimit.FromContext(r.Context())
+			err = d.Settle(r.Context(), 250)
+		}))))
+		g.get()
+		assert.Equal(t, err == nil, g.usage("month").Used == 250, "%s: 250 is billed, or there is an error, which is %v", tt.name, err)
+	}
 }
