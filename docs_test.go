@@ -1,6 +1,7 @@
 package planlimit_test
 
 import (
+	"cmp"
 	"go/ast"
 	"go/doc"
 	"go/parser"
@@ -36,15 +37,20 @@ func TestDocs(t *testing.T) {
 	}))
 	require.Contains(t, pages, "README.md")
 
-	goBlock, localLink := regexp.MustCompile("(?s)```go\n(.*?)```"), regexp.MustCompile(`\]\(([^):#]+)[)#]`)
+	goBlock, localLink := regexp.MustCompile("(?s)```go\n(.*?)```"), regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
 	for path, page := range pages {
 		for _, block := range goBlock.FindAllStringSubmatch(page, -1) {
 			quoted := strings.Contains(code.String(), "\n"+indentation.ReplaceAllString(block[1], ""))
 			assert.True(t, quoted, "%s has a block that no Go file has:\n%s", path, block[1])
 		}
 		for _, link := range localLink.FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
+			target := filepath.Join(filepath.Dir(path), cmp.Or(link[1], filepath.Base(path)))
+			_, err := os.Stat(target)
 			assert.NoError(t, err, path)
+			if link[2] != "" {
+				heading := regexp.MustCompile("(?mi)^#+ " + strings.ReplaceAll(link[2], "-", "[ -]") + "$")
+				assert.True(t, heading.MatchString(pages[target]), "%s links to %s#%s, which is no heading", path, target, link[2])
+			}
 		}
 	}
 }
