@@ -43,7 +43,7 @@ var (
 	only       = flag.String("only", "", "run only the rows whose name matches this `regexp`")
 	rounds     = flag.Int("rounds", 1, "measure this `many` times by turns, and report medians")
 	alone      = flag.Bool("alone", false, "leave out the peers, as for a profile")
-	remoteRun  = flag.Duration("for", 1500*time.Millisecond, "measure each row on a server for this `long`")
+	remoteRun  = flag.Duration("for", time.Second, "measure each row on a server for this `long`")
 	soakFor    = flag.Duration("soak", time.Minute, "run the soak for this `long`")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 )

@@ -26,11 +26,11 @@ var (
 	reserve      = planlimit.Reserve("usd", reserved)
 )
 
-// A balance is where an account stands on streamLimits.
+// A balance is where acme stands on streamLimits.
 type balance struct{ running, held, billed int64 }
 
-func (s Service) balance(account string) (b balance, err error) {
-	usage, err := s.Usage(s.t.Context(), Caller(account))
+func (s Service) balance() (b balance, err error) {
+	usage, err := s.Usage(s.t.Context(), Caller("acme"))
 	for _, u := range usage {
 		switch u.Limit {
 		case "concurrent":
@@ -43,11 +43,11 @@ func (s Service) balance(account string) (b balance, err error) {
 }
 
 // awaitBalance waits for less time than a hold takes to lapse, so only a release passes.
-func (s Service) awaitBalance(account string, want balance) {
+func (s Service) awaitBalance(want balance) {
 	s.t.Helper()
 	began := time.Now()
 	testserver.Await(s.t, "the balance", func() error {
-		got, err := s.balance(account)
+		got, err := s.balance()
 		if err == nil && got != want {
 			err = fmt.Errorf("it is %+v, not %+v", got, want)
 		}
@@ -69,10 +69,10 @@ func streaming(check func(stream) (billed int64)) func(*link) {
 		s.direct = s.service.On(l.target.Store(l.T))
 		open := s.admit()
 		billed := check(s)
-		s.direct.awaitBalance("acme", balance{1, reserved, billed})
+		s.direct.awaitBalance(balance{1, reserved, billed})
 		require.NoError(l, open.Cancel(l.Context()))
 		require.NoError(l, l.store.Close())
-		s.direct.awaitBalance("acme", balance{billed: billed})
+		s.direct.awaitBalance(balance{billed: billed})
 	}
 }
 
@@ -128,7 +128,7 @@ var holdRules = []rule{
 		_, err := s.service.With(planlimit.WithStoreTimeout(500*time.Millisecond)).Decide(s.Context(), Caller("acme"), reserve)
 		require.Error(s, err)
 		AwaitFault(s.T, s.proxy)
-		s.direct.awaitBalance("acme", balance{2, 2 * reserved, 0})
+		s.direct.awaitBalance(balance{2, 2 * reserved, 0})
 		s.proxy.Up()
 		return 0
 	})},
@@ -136,7 +136,7 @@ var holdRules = []rule{
 		s.breakNextWrite(testserver.DropReply)
 		d := s.admit()
 		require.True(s, s.proxy.Fired())
-		s.direct.awaitBalance("acme", balance{2, 2 * reserved, 0})
+		s.direct.awaitBalance(balance{2, 2 * reserved, 0})
 		require.NoError(s, d.Cancel(s.Context()))
 		return 0
 	})},
@@ -185,12 +185,12 @@ func longStreamKeepsItsHolds(t *testing.T, target Target) {
 			elapsed.Add(int64(5 * time.Second))
 			time.Sleep(5 * time.Second)
 			synctest.Wait()
-			got, err := s.balance("acme")
+			got, err := s.balance()
 			require.NoError(t, err)
 			require.Equal(t, balance{1, reserved, 0}, got, "after %v", time.Duration(elapsed.Load()))
 		}
 		require.NoError(t, d.SettleAll(t.Context(), planlimit.Amounts{"usd": 7}))
-		s.awaitBalance("acme", balance{billed: 7})
+		s.awaitBalance(balance{billed: 7})
 	})
 }
 

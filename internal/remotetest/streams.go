@@ -70,7 +70,7 @@ func processesShareHoldsAndGrants(t *testing.T, target Target) {
 
 	const served = (budget+grant-reserved)/streamed + 1 // after which the reservation no longer fits
 	assert.Equal(t, Statuses{http.StatusOK: served, http.StatusTooManyRequests: saw[http.StatusTooManyRequests], http.StatusForbidden: saw[http.StatusForbidden]}, saw)
-	s.awaitBalance("acme", balance{billed: served * streamed})
+	s.awaitBalance(balance{billed: served * streamed})
 	for statement, err := range s.Statements(t.Context(), planlimit.StatementQuery{Limit: "usd-month"}) {
 		require.NoError(t, err)
 		assert.EqualValues(t, served*streamed-budget, statement.Granted)
@@ -85,10 +85,10 @@ func killedProcessFreesItsHolds(t *testing.T, target Target) {
 	}
 	require.Equal(t, http.StatusTooManyRequests, p.stream(t.Context()))
 	p.kill()
-	s.awaitBalance("acme", balance{slots, slots * reserved, 0})
+	s.awaitBalance(balance{slots, slots * reserved, 0})
 
 	later := s.With(planlimit.WithClock(func() time.Time { return time.Now().Add(30 * time.Second) }))
-	got, err := later.balance("acme")
+	got, err := later.balance()
 	require.NoError(t, err)
 	assert.Zero(t, got, "nothing is held, and nothing is billed")
 	assert.Equal(t, http.StatusOK, later.Status("acme"))

@@ -13,7 +13,7 @@ type Fault int
 
 // The faults of a single command.
 const (
-	DropReply   Fault = iota + 1 // forward it, then close instead of replying
+	DropReply   Fault = iota + 1 // forward it, then close without replying
 	DropAndDown                  // the same, and refuse all connections until Up
 	StallReply                   // forward it, and never reply on that connection
 	DropCommand                  // close without forwarding it
