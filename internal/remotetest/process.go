@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -22,6 +23,7 @@ import (
 
 const (
 	sourceVariable = "PLANLIMIT_TEST_SOURCE"
+	anchorVariable = "PLANLIMIT_TEST_ANCHOR"
 	nameVariable   = "PLANLIMIT_TEST_NAME"
 
 	processQuota = 600
@@ -45,6 +47,10 @@ func WaitTogether() { _ = flag.Set("test.parallel", "6") }
 
 // serve prints its address, and serves until it is killed or its parent has gone.
 func serve(open Open, source, name string) error {
+	// A later anchor than the other processes' would be a new subscription.
+	if err := anchor.UnmarshalText([]byte(os.Getenv(anchorVariable))); err != nil {
+		return err
+	}
 	store, _, err := open(context.Background(), source, quiet)
 	if err != nil {
 		return err
@@ -83,7 +89,7 @@ func startProcess(t *testing.T, target Target, name string) *process {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	p := &process{cmd: exec.Command(self), client: http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16}}}
-	p.cmd.Env = append(os.Environ(), sourceVariable+"="+target.distant(t), nameVariable+"="+name)
+	p.cmd.Env = append(os.Environ(), sourceVariable+"="+target.distant(t), nameVariable+"="+name, anchorVariable+"="+anchor.Format(time.RFC3339Nano))
 	p.cmd.Stderr = os.Stderr
 	_, err = p.cmd.StdinPipe()
 	require.NoError(t, err)
