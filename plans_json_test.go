@@ -102,6 +102,8 @@ func TestBadPlanFiles(t *testing.T) {
 		{fileOf(`{"max": -1, "per": "day"}`), `plan "pro": limit "day": the amount is -1`},
 		{fileOf(`{"max": 1, "per": "day", "overage": "yes"}`), `limit 1 ("day"): field "overage": "yes" is not true, false or a whole number`},
 		{fileOf(`{"max": 1, "per": "day", "keep": 35}`), `limit 1 ("day"): field "keep": 35 is not a duration`},
+		{fileOf(`{"max": 1, "per": "month", "keep": "12m"}`), `field "keep": "12m" is not a time to keep periods for: write months as days`},
+		{fileOf(`{"max": 1, "per": "1M"}`), `field "per": "1M" is not "second"`},
 		{fileOf(`{"max": 1, "per": "day", "per_key": "yes"}`), `limit 1 ("day"): field "per_key": "yes" is not true or false`},
 		{fileOf(`{"max": 1, "per": "day", "meter": 7}`), `limit 1 ("day"): field "meter": 7 is not text`},
 		{fileOf(`{"max": 1, "per": "day", "decimals": 0.5}`), `limit 1 ("day"): field "decimals": 0.5 is not a whole number`},
@@ -185,7 +187,7 @@ func TestPlansRoundTrip(t *testing.T) {
 	for range 300 {
 		plans := planlimit.Plans{}
 		for id := range 1 + random.IntN(12) {
-			name := []string{"pro", "Pro", " pro", `"größer" <b>`, ""}[random.IntN(5)]
+			name := []string{"pro", "Pro", " pro", `"größer" <b>`, "", "$schema"}[random.IntN(6)]
 			plans[name] = planlimit.Plan{
 				Limits:   append(plans[name].Limits, randomLimit(random, id)),
 				MaxBatch: random.IntN(2) * random.IntN(1<<31-1),

@@ -92,10 +92,10 @@ func TestSchemaAgreesWithParser(t *testing.T) {
 		`"per_key": true`, `"per_key": false`, `"per_key": 1`, `"shared": true`, `"shared": false`,
 		`"count_cost": true`, `"count_cost": false`, `"overage": true`, `"overage": false`, `"overage": 0`,
 		`"overage": 10`, `"overage": "unlimited"`, `"overage": -1`, `"overage": 9007199254740993`,
-		`"keep": "35d"`, `"keep": "36h"`, `"keep": "0d"`, `"keep": "long"`, `"keep": 35`,
-		`"unit": "USD"`, `"unit": "` + strings.Repeat("x", 33) + `"`, `"decimals": 15`, `"decimals": 16`, `"burst": 5`,
+		`"keep": "35d"`, `"keep": "36h"`, `"keep": "0d"`, `"keep": "long"`, `"keep": 35`, `"keep": "12m"`, `"keep": "0.5h"`,
+		`"unit": "USD"`, `"unit": "` + strings.Repeat("x", 33) + `"`, `"decimals": 15`, `"decimals": 6.0`, `"decimals": 16`, `"burst": 5`,
 	}
-	for _, per := range []string{"second", "minute", "hour", "day", "month", "concurrent", "1h30m", "1.5s", "500ms", "7d", "week", "1d12h"} {
+	for _, per := range []string{"second", "minute", "hour", "day", "month", "concurrent", "1h30m", "1.5s", "500ms", "7d", "week", "1M", "1d12h"} {
 		for i, a := range fields {
 			for _, b := range fields[:i] {
 				if name, _, _ := strings.Cut(a, ":"); !strings.HasPrefix(b, name) {
