@@ -111,6 +111,20 @@ func TestHandlerGetsAllOfABodyThatTheRouteHasRead(t *testing.T) {
 	}
 }
 
+func TestPerRequestMayChooseByTheCaller(t *testing.T) {
+	g := newRig(t, onePlan(planlimit.PerMonth(9)))
+	g.caller.Key = "sk_secret"
+	h := g.Route(planlimit.PerRequest(func(r *http.Request) (route, error) {
+		d, _ := planlimit.FromContext(r.Context())
+		assert.Empty(t, d.Caller.Key)
+		return route{planlimit.Cost(int64(len(d.Caller.Account)))}, nil
+	}))(answerOK)
+	for _, g.handler = range []http.Handler{h, g.Handler(h)} {
+		g.get()
+	}
+	g.assertUsed("month", 8, 0)
+}
+
 func TestBodiesAreBoundedInAllAndForEachAccount(t *testing.T) {
 	const size = 1 << 20
 	body := "[" + strings.Repeat(" ", size-2) + "]"

@@ -3,9 +3,12 @@ package planlimit_test
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"math"
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -101,35 +104,51 @@ func TestDamagedTokens(t *testing.T) {
 	assert.NoError(t, g.resume(" "+token+"\n").Cancel(t.Context()))
 }
 
-// FuzzToken gives Resume text as it is, and as JSON with a valid checksum and ticket.
-// Whatever it accepts must be safe to settle.
+// settleAnyToken gives Resume the JSON of a token, with a valid checksum and ticket.
+// Whatever it accepts must be safe to use.
+func settleAnyToken(t *testing.T, data []byte, use uint8) {
+	g, live := newJob(t)
+	d, err := g.Resume(t.Context(), withTicketOf(t, live, data))
+	if err != nil {
+		require.ErrorContains(t, err, "planlimit: ")
+		return
+	}
+	d.Token()
+	d.Describe()
+	switch use % 3 {
+	case 0:
+		_ = d.Cancel(t.Context())
+	case 1:
+		_ = d.Settle(t.Context(), 7)
+	default:
+		_ = d.SettleAll(t.Context(), amounts{"tokens": 1, "usd": 70, "rows": 1})
+	}
+	for _, s := range g.statements(planlimit.StatementQuery{}) {
+		require.True(t, s.Overage >= 0 && s.Granted >= 0 && s.Overage+s.Granted <= s.Used && s.Start.Before(s.End), "%+v from %s", s, data)
+	}
+}
+
 func FuzzToken(f *testing.F) {
 	f.Add([]byte(storedToken(f)), uint8(0))
 	for use := range uint8(3) {
 		f.Add(tokenJSON(f, storedToken(f)), use)
 	}
 	f.Fuzz(func(t *testing.T, data []byte, use uint8) {
-		g, live := newJob(t)
-		_, err := g.Resume(t.Context(), string(data))
+		_, err := newRig(t, heldPlan).Resume(t.Context(), string(data))
 		require.Error(t, err)
-		d, err := g.Resume(t.Context(), withTicketOf(t, live, data))
-		if err != nil {
-			return
-		}
-		d.Token()
-		d.Describe()
-		switch use % 3 {
-		case 0:
-			_ = d.Cancel(t.Context())
-		case 1:
-			_ = d.Settle(t.Context(), 7)
-		default:
-			_ = d.SettleAll(t.Context(), amounts{"tokens": 1, "usd": 70, "rows": 1})
-		}
-		for _, s := range g.statements(planlimit.StatementQuery{}) {
-			require.True(t, s.Overage >= 0 && s.Granted >= 0 && s.Overage+s.Granted <= s.Used && s.Start.Before(s.End), "%+v", s)
-		}
+		settleAnyToken(t, data, use)
 	})
+}
+
+func TestTokensWithAbsurdFigures(t *testing.T) {
+	data := tokenJSON(t, storedToken(t))
+	for _, at := range regexp.MustCompile(`[:,[](\d+)`).FindAllSubmatchIndex(data, -1) {
+		for _, n := range []int64{math.MinInt64, -1, 0, 2, math.MaxInt64} {
+			for use := range uint8(3) {
+				settleAnyToken(t, slices.Concat(data[:at[2]], strconv.AppendInt(nil, n, 10), data[at[3]:]), use)
+			}
+		}
+	}
 }
 
 func TestOnlyAnOpenJobHasAToken(t *testing.T) {

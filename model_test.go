@@ -3,9 +3,11 @@ package planlimit_test
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -176,5 +178,68 @@ func TestResponsesMatchABruteForceModel(t *testing.T) {
 	}
 	for _, status := range []int{200, 403, 429} {
 		assert.Greater(t, statuses[status], 500, "the run must exercise status %d", status)
+	}
+}
+
+// A limiter reuses memory from one request to the next. So its answers must be those
+// of limiters that each serve one request.
+func TestNothingOfOneCallerReachesTheNext(t *testing.T) {
+	month := planlimit.PerMonth(60).WithOverageCap(10)
+	plans := planlimit.Plans{
+		"plain":    {Limits: limits{planlimit.PerMinute(9).PerKey(), planlimit.PerDay(30).Keep(time.Hour), month}},
+		"labelled": {Limits: limits{planlimit.PerMonth(30).Per("project"), month, planlimit.PerDay(40).Of("usd")}},
+		"shared":   {Limits: limits{planlimit.PerMinute(2).Shared().Named("all"), month}},
+		"slots":    {Limits: limits{planlimit.Concurrent(1).PerKey(), planlimit.PerMonth(2).WithOverage()}},
+		"closed":   {Limits: limits{planlimit.PerMonth(0)}},
+	}
+	names := slices.Sorted(maps.Keys(plans))
+	mounts := []func(*rig) http.Handler{
+		func(g *rig) http.Handler { return g.Handler(answerOK) },
+		func(g *rig) http.Handler { return g.Route(planlimit.Cost(3), planlimit.Use("usd", 2))(answerOK) },
+		func(g *rig) http.Handler { return g.Route(planlimit.Cost(2))(settlingAll(t, amounts{"usd": 3})) },
+		func(g *rig) http.Handler { return g.Handler(g.Route(planlimit.Reserve("usd", 1))(settling(t, 4))) },
+	}
+	for seed := range uint64(8) {
+		random, twin := rand.New(rand.NewPCG(seed, 3)), planlimit.NewMemoryStore()
+		sometimes := func() bool { return random.IntN(5) == 0 }
+		g := newRig(t, plans)
+		clock := planlimit.WithClock(g.clock.now)
+		var handlers []http.Handler
+		for _, mount := range mounts[:1+seed%4] {
+			handlers = append(handlers, mount(g))
+		}
+		for step := range 400 {
+			if sometimes() {
+				g.clock.advance(time.Duration(random.Int64N(1<<random.IntN(19))) * time.Second)
+			}
+			if sometimes() || step == 0 {
+				g.caller.Plan = names[random.IntN(len(names))]
+			}
+			c := planlimit.Caller{Account: strconv.Itoa(random.IntN(4)), Plan: g.caller.Plan}
+			if sometimes() {
+				c.Key = strconv.Itoa(random.IntN(2))
+			}
+			if sometimes() {
+				c.BillingAnchor = noon.AddDate(0, 0, random.IntN(9)-3)
+			} else if sometimes() {
+				c.Account, c.Anonymous = "anonymous", true
+			}
+			if sometimes() {
+				c.Overrides = []planlimit.Override{{Limit: "month", Max: random.Int64N(3) * 50}}
+			}
+			if sometimes() {
+				c.Grants = []planlimit.Grant{{ID: "a", Limit: "month", Amount: 20}}
+			}
+			if sometimes() {
+				c.Labels = fields{"project": "x"}
+			}
+			fresh, i := newRigOn(t, twin, plans, clock), random.IntN(len(handlers))
+			g.caller, g.handler, fresh.caller, fresh.handler = c, handlers[i], c, mounts[i](fresh)
+			want, got := fresh.get(), g.get()
+			require.Equal(t, fmt.Sprint(want.Code, limitFields(want)), fmt.Sprint(got.Code, limitFields(got)), "seed %d, step %d", seed, step)
+			if step%50 == 49 {
+				require.ElementsMatch(t, fresh.statements(planlimit.StatementQuery{}), g.statements(planlimit.StatementQuery{}), "seed %d, step %d", seed, step)
+			}
+		}
 	}
 }
