@@ -114,7 +114,7 @@ func settleAnyToken(t *testing.T, data []byte, use uint8) {
 		return
 	}
 	d.Token()
-	d.Describe()
+	_, _ = d.Describe()
 	switch use % 3 {
 	case 0:
 		_ = d.Cancel(t.Context())

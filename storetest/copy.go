@@ -110,6 +110,17 @@ var copyRules = []rule{
 		m.to.admitted()
 		require.Equal(m, cutShort, m.to.statements(planlimit.StatementQuery{}))
 	})},
+	{"a month that both stores have cut short, a minute apart, stays two periods", bothWays(func(m move) {
+		m.from.admitted(planlimit.Cost(4))
+		m.copy()
+		m.from.admitted(planlimit.Cost(3))
+		m.subscribe()
+		m.to.admitted()
+		m.advance(time.Minute)
+		m.from.admitted(planlimit.Cost(3))
+		m.copy()
+		require.Equal(m, cutShort, m.to.statements(planlimit.StatementQuery{}))
+	})},
 }
 
 var cutShort = map[string]figures{
