@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -55,7 +56,7 @@ func serve(open Open, source, name string) error {
 	if err != nil {
 		return err
 	}
-	limiter, err := newLimiter(store, processLimits, planlimit.WithName(name))
+	limiter, err := newLimiter(store, processLimits, planlimit.WithName(name), planlimit.WithLogger(slog.Default()))
 	if err != nil {
 		return err
 	}

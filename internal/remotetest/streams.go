@@ -24,7 +24,7 @@ func streamHandler(store planlimit.Store, name string) (http.Handler, error) {
 		return caller, nil
 	}
 	limiter, err := planlimit.New(store, planlimit.Plans{"plan": {Limits: streamLimits}}, identify,
-		planlimit.WithName(name), planlimit.WithStoreTimeout(30*time.Second), planlimit.WithLogger(quiet))
+		planlimit.WithName(name), planlimit.WithStoreTimeout(30*time.Second))
 	if err != nil {
 		return nil, err
 	}
