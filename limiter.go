@@ -290,7 +290,7 @@ func (l *Limiter) chargeShared(ctx context.Context, res *result, caller Caller) 
 // change applies ch to an admitted result. Settling, cancelling, refunding and giving
 // a refused request back all come this way.
 func (l *Limiter) change(ctx context.Context, res *result, ch *tally.Change) error {
-	ch.Admitted = res.admitted / int64(time.Second)
+	ch.Admitted, ch.Holds = res.admitted/int64(time.Second), res.Holds() || res.shared != nil && res.shared.Holds()
 	if err := l.store.Change(ctx, &res.Tally, ch); err != nil {
 		return err
 	}

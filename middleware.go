@@ -37,6 +37,9 @@ func (l *Limiter) mustServeHTTP() {
 // or header gets a request past it, so CORS middleware goes outside.
 func (l *Limiter) Handler(next http.Handler) http.Handler {
 	l.mustServeHTTP()
+	if !l.shadow && !l.inContext {
+		billsWithoutContext.Store(true)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if l.skip != nil && l.skip(r) {
 			next.ServeHTTP(w, r)
@@ -48,7 +51,7 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 
 // Route returns middleware for routes with a group, a cost, meters or a batch of
 // their own, as in r.With(lim.Route(planlimit.Cost(5))). Call it while setting up; it
-// panics on a negative amount, or on a group or meter that no plan names.
+// panics on a negative amount, or on a group, meter or label that no plan names.
 //
 // On its own a route makes the request's one decision, in one trip to the store.
 // Beneath this limiter's [Limiter.Handler], or another of its routes, it gives the
@@ -108,7 +111,7 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 
 	if l.serves(&res.outcome) && (changeable || res.holds()) {
 		x := l.newExchange(r, res, &caller, open)
-		x.outer, x.billedElsewhere = outer, l.shadow && header.Counted(w.Header())
+		x.outer, x.billedElsewhere = outer, l.shadow && mayBeBilled(w)
 		l.respond(w, r, res, &ws.scratch)
 		l.workspaces.Put(ws)
 		x.serve(w, next, rt, buffer)
@@ -129,6 +132,15 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 	if served {
 		next.ServeHTTP(w, r)
 	}
+}
+
+// billsWithoutContext is set once this process has a Handler that leaves no exchange.
+var billsWithoutContext atomic.Bool
+
+// mayBeBilled reports whether such a Handler may have counted the request that w answers.
+// Only its headers tell, and http.TimeoutHandler hides them.
+func mayBeBilled(w http.ResponseWriter) bool {
+	return billsWithoutContext.Load() && (header.Counted(w.Header()) || status.UnderTimeout(w))
 }
 
 // An exchange is an admitted request whose charges can still change. It is that

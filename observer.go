@@ -7,8 +7,8 @@ import (
 	"github.com/planlimit/planlimit/internal/tally"
 )
 
-// An Observer is told what a limiter does. Either function may be nil. Both run
-// on a request's goroutine, so they should hand slow work to another.
+// An Observer is told what a limiter does. Either function may be nil. A request
+// waits for them, so they should hand slow work to another goroutine.
 type Observer struct {
 	// Decision is called once for each request. Where [FromContext] works, that is
 	// after the handler, so that it includes routes, settling and refunds. If the

@@ -73,7 +73,7 @@ func Reserve(meter string, n int64) RouteOption {
 }
 
 // Label gives the request a value for the limits marked [Limit.Per] that name, in place
-// of any in [Caller.Labels]. A request may have 16.
+// of any in [Caller.Labels]. A request may have 16, and a name that no plan has is an error.
 func Label(name, value string) RouteOption {
 	return func(rt *route) { rt.ask.SetLabel(plan.Label{Name: name, Value: value}) }
 }

@@ -177,7 +177,8 @@ func Attached(charges []Charge) (n int) {
 func (c *Charge) Undo(n *Count) Charge {
 	undo := *c
 	undo.Amount, undo.Start, undo.End, undo.Expiry = -c.Amount-n.Drawn, n.Start, n.End, n.Expiry
-	if undo.OverageFloor = 0; n.NewOverage < max(c.Amount, 1) {
+	rest := c.Amount - n.NewOverage // included, or granted, or past the cap
+	if undo.OverageFloor = 0; n.Included()-rest < c.Max && (rest > 0 || c.Amount == 0) || c.MaxOverage == 0 {
 		undo.OverageFloor = n.Overage - n.NewOverage
 	}
 	return undo

@@ -48,8 +48,8 @@ type Open struct {
 }
 
 type amount struct {
-	id count.ID
-	n  int64
+	id      count.ID
+	made, n int64 // its Unix second, and how much
 }
 
 // Track lists o, or updates it, with what t charges to quotas.
@@ -60,7 +60,7 @@ func (tr *Tracker) Track(o *Open, t *tally.Tally) {
 	o.account, o.amounts = t.Account, o.few[:0]
 	for i := range t.Charges {
 		if c := &t.Charges[i]; c.Kind == ledger.Quota && c.Amount > 0 {
-			o.amounts = append(o.amounts, amount{count.IDOf(&t.Request, c), c.Amount})
+			o.amounts = append(o.amounts, amount{count.IDOf(&t.Request, c), t.Now, c.Amount})
 		}
 	}
 	if o.shard == nil {
@@ -92,12 +92,13 @@ func (o *Open) Close() {
 
 // unsettled returns what open requests have charged to the quota of x.
 func (sh *shard) unsettled(x *Crossing) (sum int64) {
-	id := count.IDOf(&x.line.Request, &x.line.Charges[0])
+	quota := &x.line.Charges[0]
+	id := count.IDOf(&x.line.Request, quota)
 	sh.Lock()
 	defer sh.Unlock()
 	for o := sh.open; o != nil; o = o.next {
 		for _, a := range o.amounts {
-			if a.id == id && o.account == x.line.Account {
+			if a.id == id && a.made < quota.End && o.account == x.line.Account {
 				sum = min(sum+a.n, ledger.MaxCount)
 			}
 		}
@@ -149,7 +150,10 @@ func (tr *Tracker) check(ctx context.Context, sh *shard, x *Crossing) (done, sto
 	if !ok {
 		return false, false
 	}
-	if margin := x.margin(line); margin < max(unsettled, sh.unsettled(x)) {
+	if unsettled = max(unsettled, sh.unsettled(x)); tally.IsFinal(line.Counts[0].End, line.Now) {
+		unsettled = 0 // nothing can be given back any more
+	}
+	if margin := x.margin(line); margin < unsettled {
 		return margin < 0, true
 	}
 	now, monotonic := tr.store.Clock.Read()

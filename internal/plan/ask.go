@@ -172,6 +172,9 @@ func (t *Table) CheckAsk(a *Ask) error {
 		if err := CheckLabel(label.Name, label.Value); err != nil {
 			return err
 		}
+		if !t.labels[label.Name] {
+			return fmt.Errorf("planlimit: no plan has a limit for each value of the label %.64q: add one with Per(%.64[1]q)", label.Name)
+		}
 	}
 	return CheckCost(a.Cost)
 }

@@ -19,12 +19,12 @@ type Source struct {
 
 // A Table is a checked and immutable plan table.
 type Table struct {
-	plans  map[string]*Plan
-	first  []*Plan           // the first few, as comparing a few names is quicker than hashing one
-	limits map[string]*Limit // one of each name
-	owners map[string]string // the plan of each of those
-	groups map[string]bool
-	meters map[string]*Limit // one on each meter, with a unit if any has one
+	plans          map[string]*Plan
+	first          []*Plan           // the first few, as comparing a few names is quicker than hashing one
+	limits         map[string]*Limit // one of each name
+	owners         map[string]string // the plan of each of those
+	groups, labels map[string]bool
+	meters         map[string]*Limit // one on each meter, with a unit if any has one
 }
 
 // A Plan is a compiled plan.
@@ -52,7 +52,7 @@ func NewTable(plans map[string]Source) (*Table, error) {
 	}
 	t := &Table{
 		plans: map[string]*Plan{}, limits: map[string]*Limit{}, owners: map[string]string{},
-		groups: map[string]bool{}, meters: map[string]*Limit{},
+		groups: map[string]bool{}, labels: map[string]bool{}, meters: map[string]*Limit{},
 	}
 	unshared := map[string]bool{}
 	for _, p := range plans {
@@ -96,7 +96,7 @@ func (t *Table) add(name string, source Source, unshared map[string]bool) error 
 		} else {
 			p.Limits = append(p.Limits, l)
 		}
-		t.groups[l.Group] = l.Group != ""
+		t.groups[l.Group], t.labels[l.Label] = l.Group != "", l.Label != ""
 	}
 	if t.plans[name] = p; len(t.first) < 4 {
 		t.first = append(t.first, p)

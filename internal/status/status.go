@@ -48,19 +48,23 @@ func (w *Watcher) Status(ctx context.Context) int {
 	return http.StatusOK
 }
 
-// timedOut reports whether the response goes through http.TimeoutHandler. Its
-// writer says so by failing, but only a moment after the deadline, so its type is
-// the surer sign where no other wrapper hides it.
-func (w *Watcher) timedOut() bool {
-	for inner := w.ResponseWriter; ; {
-		if reflect.TypeOf(inner).String() == "*http.timeoutWriter" {
-			return true
-		}
-		wrapper, ok := inner.(interface{ Unwrap() http.ResponseWriter })
+// UnderTimeout reports whether w writes through [http.TimeoutHandler], unless a wrapper hides that.
+func UnderTimeout(w http.ResponseWriter) bool {
+	for reflect.TypeOf(w).String() != "*http.timeoutWriter" {
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
 		if !ok {
-			break
+			return false
 		}
-		inner = wrapper.Unwrap()
+		w = wrapper.Unwrap()
+	}
+	return true
+}
+
+// timedOut reports whether http.TimeoutHandler has answered, once its deadline has passed.
+// Its writer says so by failing, but only a moment later, so its type is the surer sign.
+func (w *Watcher) timedOut() bool {
+	if UnderTimeout(w.ResponseWriter) {
+		return true
 	}
 	if w.status < http.StatusOK {
 		return false // even an empty write would send a 200

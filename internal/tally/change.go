@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/planlimit/planlimit/internal/calendar"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/ledger"
 )
@@ -34,6 +35,7 @@ type Change struct {
 
 	Admitted int64     // the Unix second of the request
 	Anchor   time.Time // its caller's billing anchor
+	Holds    bool      // it has any, of its account's limits or of shared ones
 
 	// Applied, unless nil, is shown the adjustment once the store has confirmed it.
 	Applied func(*Tally)
@@ -43,6 +45,7 @@ type Change struct {
 type adjustment struct {
 	Tally
 	from []int
+	open map[int]calendar.Span // by line, once [Store.findMonths] has read them
 }
 
 func (s *Store) newAdjustment(t *Tally) *adjustment {
@@ -52,7 +55,7 @@ func (s *Store) newAdjustment(t *Tally) *adjustment {
 	}
 	now, _ := s.Clock.Read()
 	adj.ResetFor(t, now)
-	adj.from = adj.from[:0]
+	adj.from, adj.open = adj.from[:0], nil
 	return adj
 }
 
@@ -69,8 +72,8 @@ func (adj *adjustment) add(t *Tally, i int, amount int64) *ledger.Charge {
 func (s *Store) Change(ctx context.Context, t *Tally, ch *Change) error {
 	adj := s.newAdjustment(t)
 	defer s.adjustments.Put(adj)
-	if IsFinal(ch.Admitted, adj.Now) {
-		if err := s.findPeriods(ctx, t); err != nil {
+	if IsFinal(ch.Admitted, adj.Now) || !ch.Anchor.IsZero() && t.hasUnreadMonth() {
+		if err := s.findMonths(ctx, t, adj, ch.Anchor); err != nil {
 			return err
 		}
 	}
@@ -113,28 +116,6 @@ func (ch *Change) amount(l *plan.Limit, had int64) int64 {
 	return n
 }
 
-// findPeriods reads t's periods again, since a new subscription may have cut one
-// short so long ago that it is final.
-func (s *Store) findPeriods(ctx context.Context, t *Tally) error {
-	adj := s.newAdjustment(t)
-	defer s.adjustments.Put(adj)
-	for i, l := range t.Lines() {
-		if l.Kind == plan.Monthly {
-			adj.add(t, i, 0)
-		}
-	}
-	switch err := s.Adjust(ctx, &adj.Tally); {
-	case errors.Is(err, ledger.ErrPending): // the change had better be late than lost
-	case err != nil:
-		return err
-	default:
-		for j, i := range adj.from {
-			t.Counts[i].End = adj.Counts[j].End
-		}
-	}
-	return nil
-}
-
 // addChange adds what it takes for line i to count as ch says.
 func (s *Store) addChange(adj *adjustment, t *Tally, i int, ch *Change) error {
 	l, n := t.Limits[i], &t.Counts[i]
@@ -144,16 +125,14 @@ func (s *Store) addChange(adj *adjustment, t *Tally, i int, ch *Change) error {
 		return nil
 	case !final:
 		adj.add(t, i, change)
-	case t.Holds() && change > 0:
+	case ch.Holds && change > 0:
 		// Work that was held for hours or days is billed where it can still be.
-		c := adj.add(t, i, change)
-		c.OverageFloor = 0
-		today := s.Calendar.Today(adj.Now)
-		if c.Start, c.End = today.Day.Start, today.Day.End; l.Kind == plan.Monthly {
-			s.SetMonth(c, ch.Anchor, today, adj.Now)
+		c, period := adj.add(t, i, change), s.Calendar.Today(adj.Now).Day
+		if l.Kind == plan.Monthly {
+			period = adj.open[i]
 		}
-		c.Start = max(c.Start, n.End) // lest it name a month that was cut short
-	case t.Holds(), l.Kind == plan.Daily && slices.ContainsFunc(t.Limits, func(l *plan.Limit) bool { return l.Kind == plan.Monthly }):
+		c.Start, c.End, c.OverageFloor = period.Start, period.End, 0
+	case ch.Holds, l.Kind == plan.Daily && slices.ContainsFunc(t.Limits, func(l *plan.Limit) bool { return l.Kind == plan.Monthly }):
 		return nil // a final statement stays as it is, and need not stop the rest
 	default:
 		return fmt.Errorf("planlimit: the request's period ended at %s, so its statement is final",

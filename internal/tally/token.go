@@ -60,6 +60,9 @@ func ParseToken(token string) (*Job, error) {
 		len(j.Tallies) == 0 || len(j.Tallies) > 2 || slices.Contains(j.Tallies, nil) || !slices.Contains(j.Tallies[0].Limits, ticket) {
 		return nil, errDamaged
 	}
+	if !plan.ValidCount(j.Ask.Cost) || slices.ContainsFunc(j.Ask.Amounts, func(a plan.Amount) bool { return !plan.ValidCount(a.N) }) {
+		return nil, errDamaged
+	}
 	return j, nil
 }
 
@@ -148,7 +151,7 @@ func (t *Tally) UnmarshalJSON(data []byte) error {
 				*figure = 0
 			}
 		}
-		if !plan.ValidCount(c.Amount) || !plan.ValidCount(n.Drawn) || !plan.ValidAmount(c.Max) || plan.CheckLabel("", c.Label) != nil {
+		if !possible(c, n) {
 			return errDamaged
 		}
 	}
@@ -158,4 +161,11 @@ func (t *Tally) UnmarshalJSON(data []byte) error {
 		}
 	}
 	return nil
+}
+
+// possible reports whether a store could have given n for c.
+func possible(c *ledger.Charge, n *ledger.Count) bool {
+	counts := []int64{c.Amount, c.Keep, n.Used, n.Drawn, n.Overage, n.NewOverage, n.Granted, n.Included(), n.End - n.Start}
+	return !slices.ContainsFunc(counts, func(n int64) bool { return !plan.ValidCount(n) }) &&
+		plan.ValidAmount(c.Max) && plan.CheckLabel("", c.Label) == nil
 }
