@@ -45,7 +45,7 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 		}
 	}
 	if len(changes) > 1 && b.losses.mostlyStale() {
-		b.reloadAndRun(ctx, changes, finish)
+		b.run(ctx, b.reload(ctx, &Batch{Changes: changes, From: now}), finish)
 	} else if len(changes) > 0 {
 		b.run(ctx, &Batch{Changes: changes, From: now}, finish)
 		b.losses.noteGuesses(changes)
@@ -64,30 +64,28 @@ func (b *backend) decide(job *remote.Job, now time.Time) *Change {
 	return c
 }
 
-// reloadAndRun reads the records of changes first, and decides again. Among many
-// replicas most guesses are wrong, and to find that out by a read costs the database
-// a third of what a write that loses does.
-func (b *backend) reloadAndRun(ctx context.Context, changes []*Change, finish func([]*remote.Job)) {
-	for _, c := range changes {
-		for i := range c.Steps {
-			c.Steps[i].Write = false
+// reload reads the records of a batch, and decides again. Among many replicas most
+// guesses are wrong, and to find that out by a read costs the database a third of what
+// a write that loses does. If the read fails, the guesses stand.
+func (b *backend) reload(ctx context.Context, batch *Batch) *Batch {
+	// The reads have no rule, which [Batch.Apply] would run, and so write.
+	reads := make([]*Change, len(batch.Changes))
+	for i, c := range batch.Changes {
+		reads[i] = &Change{Steps: make([]Step, len(c.Steps))}
+		for j, s := range c.Steps {
+			reads[i].Steps[j] = Step{Record: Record{Key: s.Key}, Old: s.Old}
 		}
 	}
-	if err := b.swap(ctx, &Batch{Changes: changes, From: b.clock.now()}); err != nil {
-		jobs := make([]*remote.Job, len(changes))
-		for i, c := range changes {
-			jobs[i], c.job.Err = c.job, err
-		}
-		finish(jobs)
-		return
+	if b.swap(ctx, &Batch{Changes: reads, From: batch.From}) != nil {
+		return batch
 	}
-	b.losses.noteGuesses(changes)
-	now := b.clock.now()
-	for _, c := range changes {
-		b.cache.learn(c)
-		c.Steps = c.rule(b.cache.value, now)
+	b.losses.noteGuesses(reads)
+	batch.From = b.clock.now()
+	for i, c := range batch.Changes {
+		b.cache.learn(reads[i])
+		c.Steps = c.rule(b.cache.value, batch.From)
 	}
-	b.run(ctx, &Batch{Changes: changes, From: now}, finish)
+	return batch
 }
 
 func (b *backend) reserveAlone() bool {

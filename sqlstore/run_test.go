@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -186,6 +187,21 @@ var onSQLite = []test{
 		assert.Equal(t, http.StatusOK, s.Status("acme"))
 		require.NoError(t, store.Close())
 		assert.Equal(t, 2, s.Used("acme"))
+	}},
+	{"settlements that waited out a foreign writer count once", func(t *testing.T, d database) {
+		const accounts = 100
+		store, db := d.open(t), d.connect(t)
+		writer := leaveOpen(t, db, `PRAGMA busy_timeout = 30000; CREATE TABLE other (x)`)
+		var settling sync.WaitGroup
+		for i := range accounts {
+			settling.Go(func() {
+				assert.NoError(t, store.Adjust(t.Context(), remotetest.Month("", strconv.Itoa(i), time.Now(), 1)))
+			})
+		}
+		time.Sleep(4500 * time.Millisecond) // two batches time out, and the third is late
+		require.NoError(t, writer.Commit())
+		settling.Wait()
+		assert.Equal(t, []int{accounts}, column[int](t, db, `SELECT sum(used) FROM planlimit_usage`))
 	}},
 }
 
