@@ -95,7 +95,7 @@ func (b *Batch) Apply(tx Tx) error {
 	}
 	var records []Record
 	for i, c := range b.Changes {
-		if c.rule != nil && (b.Contended || now.After(b.Until)) {
+		if c.rule != nil && (b.Contended || now.Before(b.From) || now.After(b.Until)) {
 			if c.refill != nil {
 				c.refill(c.job)
 			}

@@ -17,12 +17,15 @@ func (s *Store) Erase(ctx context.Context, limiter, account string) error {
 	}
 	defer b.cache.forget(own)
 	defer b.losses.forget(own)
-	for records, err := range b.pages(ctx, Page{From: own}) {
-		if err == nil && len(records) > 0 {
-			err = b.delete(ctx, own, records)
-		}
-		if err != nil {
-			return err
+	// A period that closes during the first pass moves to a record which that may miss.
+	for range 2 {
+		for records, err := range b.pages(ctx, Page{From: own}) {
+			if err == nil && len(records) > 0 {
+				err = b.delete(ctx, own, records)
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return nil

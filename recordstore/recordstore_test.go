@@ -162,6 +162,35 @@ func TestPeriodThatClosesDuringAListingComesOnce(t *testing.T) {
 	})
 }
 
+func TestPeriodThatClosesDuringAnEraseIsErased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDB()
+		store := open(t, db)
+		adjust(t, store, hour("", 7))
+		time.Sleep(10 * time.Second)
+		synctest.Wait()
+		db.onList = func() {
+			db.onList = nil
+			subscribed := hour("", 1)
+			subscribed.Anchor = subscribed.Start
+			adjust(t, store, subscribed)
+		}
+		require.NoError(t, store.Erase(t.Context(), "", "acme"))
+		records, _ := db.List(t.Context(), recordstore.Page{From: recordstore.Key{Account: "acme"}, Size: 1})
+		assert.Empty(t, records)
+	})
+}
+
+func TestFirstDecisionIsAtTheDatabasesTime(t *testing.T) {
+	db := newDB()
+	db.onSwap = func(b *recordstore.Batch, swap func() error) error {
+		b.Now = time.Now().AddDate(-1, 0, 0)
+		return swap()
+	}
+	_, err := open(t, db).Charge(t.Context(), remotetest.Month("", "acme", time.Now(), 1))
+	assert.ErrorContains(t, err, "clock", "a host that is a year ahead opens no period")
+}
+
 func TestUnfitNamesAreRejected(t *testing.T) {
 	db := newDB()
 	store := open(t, db)
