@@ -71,7 +71,9 @@ func (pg *postgres) Swap(ctx context.Context, b *recordstore.Batch) error {
 }
 
 // rolledBack reports whether err is one after which the server cannot have committed.
-func rolledBack(err error) bool { return hasState(err, "2", "3", "42", "53", "55") }
+// Errors that end a session are not: a full disk, for one, may stop the server after
+// the commit is in its log.
+func rolledBack(err error) bool { return hasState(err, "22", "23", "25006", "26", "3", "42", "55") }
 
 // check carries out a batch that writes nothing.
 func (pg *postgres) check(ctx context.Context, c *conn, b *recordstore.Batch) error {

@@ -6,15 +6,18 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -157,7 +160,7 @@ var onPostgresServer = []test{
 		config, err := pgx.ParseConfig(string(d))
 		require.NoError(t, err)
 		open := func() *sqlstore.Store {
-			db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config)})
+			db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config), func(string) error { return nil }})
 			t.Cleanup(func() { _ = db.Close() })
 			return d.openOn(t, db)
 		}
@@ -167,6 +170,25 @@ var onPostgresServer = []test{
 		assert.Equal(t, busy.Stop(), remotetest.Statuses{http.StatusOK: s.Used("busy")})
 		require.NoError(t, s.Erase(t.Context(), "busy"))
 		assert.Zero(t, s.Used("busy"))
+	}},
+	{"a commit that ends in a panic of the server counts once", func(t *testing.T, d database) {
+		config, err := pgx.ParseConfig(string(d))
+		require.NoError(t, err)
+		var diskFills atomic.Bool
+		db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config), func(query string) error {
+			if strings.Contains(query, "INSERT") && diskFills.Swap(false) {
+				return &pgconn.PgError{Severity: "PANIC", Code: "53100", Message: "could not fdatasync file"}
+			}
+			return nil
+		}})
+		t.Cleanup(func() { _ = db.Close() })
+		store := d.openOn(t, db)
+		s := generousService(t, store)
+		require.Equal(t, remotetest.Statuses{http.StatusOK: 5}, s.Statuses("acme", 5))
+		refund := s.Refund("acme", 2)
+		diskFills.Store(true)
+		require.NoError(t, store.Adjust(t.Context(), refund))
+		assert.Equal(t, 3, s.Used("acme"))
 	}},
 	{"a stricter default isolation is borne", func(t *testing.T, d database) {
 		d += "&default_transaction_isolation=serializable"
@@ -224,18 +246,34 @@ var onPostgresServer = []test{
 }
 
 // A wrappedConnector hides which driver it has, as one for tracing does.
-type wrappedConnector struct{ driver.Connector }
+type wrappedConnector struct {
+	driver.Connector
+	fail func(query string) error // replaces the result of a query that has run
+}
 
 func (w wrappedConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	conn, err := w.Connector.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return struct {
-		driver.Conn
-		driver.ExecerContext
-		driver.QueryerContext
-	}{conn, conn.(driver.ExecerContext), conn.(driver.QueryerContext)}, nil
+	return wrappedConn{conn, conn.(driver.ExecerContext), w.fail}, nil
+}
+
+type wrappedConn struct {
+	driver.Conn
+	driver.ExecerContext
+	fail func(query string) error
+}
+
+func (c wrappedConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	rows, err := c.Conn.(driver.QueryerContext).QueryContext(ctx, query, args)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.fail(query); err != nil {
+		return nil, errors.Join(err, rows.Close())
+	}
+	return rows, nil
 }
 
 // queuedFault breaks a write that a replica makes with an account locked. A command

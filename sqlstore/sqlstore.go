@@ -30,20 +30,22 @@ type Store struct {
 }
 
 // An Option configures [NewSQLite] and [NewPostgres].
-type Option func(*recordstore.Options)
+type Option func(*config)
+
+type config recordstore.Options
 
 // WithLogger sets where failures of background work go, by default to
 // [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
-	return func(o *recordstore.Options) { o.Logger = logger }
+	return func(c *config) { c.Logger = logger }
 }
 
 func configure(workers int, opts []Option) recordstore.Options {
-	o := recordstore.Options{Workers: workers}
+	c := config{Workers: workers}
 	for _, opt := range opts {
-		opt(&o)
+		opt(&c)
 	}
-	return o
+	return recordstore.Options(c)
 }
 
 var errNilDB = errors.New("sqlstore: the database is nil")
