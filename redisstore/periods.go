@@ -16,22 +16,52 @@ import (
 // move meanwhile.
 func (s *Store) Periods(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Period, error] {
 	return remote.Periods(q, s.backend.describe, func(page func([]ledger.Period) bool) error {
-		return s.backend.eachAccount(ctx, q.Limiter, q.Account, func(account string, fields []string) (bool, error) {
-			periods, err := periodsIn(account, fields)
-			return err == nil && page(periods), err
-		})
+		return s.backend.listPromptly(ctx, q, page)
 	})
 }
 
-// A visitor takes an account's fields, each followed by its value, and reports
-// whether to go on.
-type visitor func(account string, fields []string) (more bool, err error)
+// listPromptly passes each account's periods to page, until that returns false or ctx
+// is done. go-redis ignores a context on the socket, so another goroutine waits there.
+func (b *backend) listPromptly(ctx context.Context, q ledger.Query, page func([]ledger.Period) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	pages, taken, done := make(chan []ledger.Period, 1), make(chan struct{}, 1), make(chan error, 1)
+	go func() {
+		done <- b.eachAccount(ctx, q.Limiter, q.Account, func(account string, fields []string) error {
+			periods, err := periodsIn(account, fields)
+			if err != nil {
+				return err
+			}
+			pages <- periods
+			select {
+			case <-taken:
+			case <-ctx.Done():
+			}
+			return ctx.Err()
+		})
+	}()
+	for {
+		select {
+		case periods := <-pages:
+			if !page(periods) {
+				return nil
+			}
+			taken <- struct{}{}
+		case err := <-done:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// A visitor takes an account's fields, each followed by its value.
+type visitor func(account string, fields []string) error
 
 // eachAccount visits one account of a limiter, or if that is empty all of them.
 func (b *backend) eachAccount(ctx context.Context, limiter, account string, visit visitor) error {
 	if account != "" {
-		_, err := b.readAccounts(ctx, []string{accountKey(limiter, account)}, visit)
-		return err
+		return b.readAccounts(ctx, []string{accountKey(limiter, account)}, visit)
 	}
 	primaries, err := b.primaries(ctx)
 	if err != nil {
@@ -43,20 +73,17 @@ func (b *backend) eachAccount(ctx context.Context, limiter, account string, visi
 	}
 	seen := map[string]struct{}{}
 	for _, p := range primaries {
-		scan := scanner{client: p.client, pattern: keyPrefix + globEscaper.Replace(limiter) + ":{*", page: 500, most: 10_000}
-		for last := false; !last; {
-			var keys, unseen []string
-			if keys, last, err = scan.next(ctx); err != nil {
-				return err
-			}
+		err := p.eachPage(ctx, keyPrefix+globEscaper.Replace(limiter)+":{*", func(keys []string) error {
+			var unseen []string
 			for _, key := range keys {
 				if _, ok := seen[key]; !ok {
 					seen[key], unseen = struct{}{}, append(unseen, key)
 				}
 			}
-			if more, err := b.readAccounts(ctx, unseen, visit); !more {
-				return err
-			}
+			return b.readAccounts(ctx, unseen, visit)
+		})
+		if err != nil {
+			return err
 		}
 	}
 	if primaries, err = b.primaries(ctx); err != nil {
@@ -85,20 +112,20 @@ func settledSlots(primaries []primary) (map[string]string, error) {
 
 // readAccounts reads each hash in one command, so that a period which closes
 // meanwhile is seen exactly once.
-func (b *backend) readAccounts(ctx context.Context, keys []string, visit visitor) (more bool, err error) {
+func (b *backend) readAccounts(ctx context.Context, keys []string, visit visitor) error {
 	replies := evalEach(ctx, b.client, readScript, len(keys), func(i int) ([]string, []any) { return keys[i : i+1], nil })
 	for i, reply := range replies {
 		account, err := accountOf(keys[i])
 		if err != nil {
-			return false, err
+			return err
 		}
 		fields, err := reply.StringSlice()
 		if err != nil {
-			return false, fmt.Errorf("account %q: %w", account, err)
+			return fmt.Errorf("account %q: %w", account, err)
 		}
-		if more, err := visit(account, fields); !more {
-			return false, err
+		if err := visit(account, fields); err != nil {
+			return err
 		}
 	}
-	return true, nil
+	return nil
 }

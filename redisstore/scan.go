@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -14,6 +15,7 @@ const clusterSlots = 16384
 
 var (
 	errResharding = errors.New("the cluster's slots are moving, so a listing could miss accounts: run it again afterwards")
+	errRestarting = errors.New("the server keeps restarting or failing over, so a listing could miss accounts: run it again afterwards")
 	errOneNode    = errors.New("the server is one of a cluster's primaries, and this client cannot reach them all: pass the *redis.ClusterClient itself")
 )
 
@@ -117,6 +119,41 @@ func countSlots(slots string) (n int) {
 		}
 	}
 	return n
+}
+
+// eachPage visits every key of p that matches a pattern, some perhaps again.
+//
+// Each process orders its keys differently, so a cursor skips some after a restart or
+// a failover, which go-redis hides by reconnecting. The scan then starts afresh.
+func (p primary) eachPage(ctx context.Context, pattern string, visit func(keys []string) error) error {
+	for range 3 {
+		before, err := p.runID(ctx)
+		scan := scanner{client: p.client, pattern: pattern, page: 500, most: 10_000}
+		for last := false; !last && err == nil; {
+			var keys []string
+			if keys, last, err = scan.next(ctx); err == nil {
+				err = visit(keys)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if after, err := p.runID(ctx); err != nil || after == before {
+			return err
+		}
+	}
+	return errRestarting
+}
+
+var runIDLine = regexp.MustCompile(`\nrun_id:\w+`)
+
+// runID identifies p's process. It is empty if the server will not say.
+func (p primary) runID(ctx context.Context) (string, error) {
+	info, err := p.client.Info(ctx, "server").Result()
+	if redis.IsPermissionError(err) || isUnsupported(err) {
+		return "", nil
+	}
+	return runIDLine.FindString(info), err
 }
 
 // A scanner pages through the keys of one server that match a pattern.

@@ -2,9 +2,11 @@ package redisstore_test
 
 import (
 	"context"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -29,6 +31,49 @@ func TestServerDownAtStartUp(t *testing.T) {
 	server.Start()
 	remotetest.Await(t, "recovery", func() bool { return s.Status("acme") == http.StatusOK })
 	assert.Equal(t, 1, s.Used("acme"))
+}
+
+// A cursor of SCAN means nothing to another process, and go-redis reconnects in silence.
+func TestListingAcrossARestartIsWhole(t *testing.T) {
+	t.Parallel()
+	const accounts = 1500
+	server := testserver.Redis(t)
+	admin, store := testserver.RedisClient(t, server.Addr), target(server).Store(t)
+	var writing sync.WaitGroup
+	for i := range accounts {
+		writing.Go(func() {
+			assert.NoError(t, store.Adjust(t.Context(), remotetest.Month("", strconv.Itoa(i), time.Now(), 1)))
+		})
+	}
+	writing.Wait()
+	require.NoError(t, admin.Save(t.Context()).Err())
+
+	listed := 0
+	for _, err := range store.Periods(t.Context(), ledger.Query{Through: math.MaxInt64}) {
+		require.NoError(t, err)
+		if listed++; listed == 1 {
+			server.Stop()
+			server.Start()
+		}
+	}
+	assert.Equal(t, accounts, listed)
+}
+
+func TestListingEndsWithItsContext(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.NewProxy(t, testserver.Redis(t).Addr)
+	client := redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: 20 * time.Second, MaxRetries: -1})
+	t.Cleanup(func() { _ = client.Close() })
+	require.NoError(t, client.Ping(t.Context()).Err())
+	store := open(t, client)
+	proxy.Silence()
+
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	var err error
+	for _, err = range store.Periods(ctx, ledger.Query{Account: "acme"}) {
+	}
+	assert.ErrorIs(t, err, context.DeadlineExceeded, "and not the socket's timeout")
 }
 
 func TestScriptFlush(t *testing.T) {
