@@ -55,23 +55,52 @@ func TestDocs(t *testing.T) {
 	}
 }
 
-// TestExamplesCanBePasted checks that no Example needs another file or, as go doc
-// shows only its body, anything else in its own.
+// TestExamplesCanBePasted checks that no Example of any package needs another file.
+// Documentation shows only an Example's body, unless it is the one Example in its
+// file, so only such a file may declare anything else.
 func TestExamplesCanBePasted(t *testing.T) {
-	paths, err := filepath.Glob("example*_test.go")
-	require.NoError(t, err)
-	require.NotEmpty(t, paths)
-	for _, path := range paths {
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
-		require.NoError(t, err)
-		examples := doc.Examples(file)
-		for _, example := range examples {
-			assert.NotNil(t, example.Play, "%s: Example%s uses a name from another file", path, example.Name)
+	checked := 0
+	require.NoError(t, filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, "_test.go") {
+			return err
 		}
-		others := slices.DeleteFunc(file.Decls, func(d ast.Decl) bool {
-			general, ok := d.(*ast.GenDecl)
-			return ok && general.Tok == token.IMPORT
-		})
-		assert.Len(t, others, len(examples), "%s declares more than Examples", path)
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
+		if err != nil {
+			return err
+		}
+		examples := doc.Examples(file)
+		if len(examples) == 0 {
+			return nil
+		}
+		checked++
+		assert.Empty(t, foreignNames(file), "%s uses names from another file", path)
+		if _, whole := examples[0].Code.(*ast.File); !whole {
+			others := slices.DeleteFunc(file.Decls, func(d ast.Decl) bool {
+				general, ok := d.(*ast.GenDecl)
+				return ok && general.Tok == token.IMPORT
+			})
+			assert.Equal(t, len(examples), len(others), "%s declares more than Examples", path)
+		}
+		return nil
+	}))
+	assert.NotZero(t, checked)
+}
+
+// foreignNames returns the names that file uses, and neither declares nor imports.
+func foreignNames(file *ast.File) (names []string) {
+	imported := map[string]bool{}
+	packageName := regexp.MustCompile(`(\w+)(?:/v\d+)?"$`)
+	for _, spec := range file.Imports {
+		if spec.Name != nil {
+			imported[spec.Name.Name] = true
+		} else if m := packageName.FindStringSubmatch(spec.Path.Value); m != nil {
+			imported[m[1]] = true
+		}
 	}
+	for _, id := range file.Unresolved { //nolint:staticcheck // the file is to be read alone, without types
+		if !imported[id.Name] && !doc.IsPredeclared(id.Name) {
+			names = append(names, id.Name)
+		}
+	}
+	return names
 }

@@ -5,42 +5,38 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"time"
 
 	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/client"
 )
 
-// startAPI serves an API with the given limits, on a clock that stands still
-// at noon on 31 January.
-func startAPI(limits ...planlimit.Limit) *httptest.Server {
-	noon := time.Date(2030, time.January, 31, 12, 0, 0, 0, time.UTC)
-	return httptest.NewServer(limited(planlimit.NewMemoryStore(), limits, ok,
-		planlimit.WithClock(func() time.Time { return noon })))
-}
-
-// fetch prints the status of a GET.
-func fetch(c *http.Client, url string) {
-	resp, err := c.Get(url)
-	if err != nil {
-		panic(err)
-	}
-	resp.Body.Close()
-	fmt.Println(resp.Status)
-}
-
 func ExampleNewTransport() {
-	api := httptest.NewServer(script(reply{status: 429, header: "Retry-After: 0"}, ok).handler)
+	var attempts atomic.Int32
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if attempts.Add(1) == 1 {
+			w.Header().Set("Retry-After", "0")
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	}))
 	defer api.Close()
 
 	c := &http.Client{Transport: client.NewTransport(nil)}
 
-	fetch(c, api.URL) // The first attempt is refused.
-	// Output: 200 OK
+	resp, err := c.Get(api.URL)
+	if err != nil {
+		panic(err)
+	}
+	resp.Body.Close()
+	fmt.Println(resp.Status, "at attempt", attempts.Load())
+	// Output: 200 OK at attempt 2
 }
 
 func ExampleWithPacing() {
-	api := httptest.NewServer(limited(planlimit.NewMemoryStore(), []planlimit.Limit{planlimit.PerSecond(100)}, ok))
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerSecond(100)}}}
+	limit := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress))
+	api := httptest.NewServer(limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 	defer api.Close()
 
 	c := &http.Client{Transport: client.NewTransport(nil,
@@ -48,8 +44,14 @@ func ExampleWithPacing() {
 		client.WithMaxWait(10*time.Second),
 	)}
 
-	fetch(c, api.URL)
-	fetch(c, api.URL) // Sent a hundredth of a second later.
+	for range 2 { // a hundredth of a second apart
+		resp, err := c.Get(api.URL)
+		if err != nil {
+			panic(err)
+		}
+		resp.Body.Close()
+		fmt.Println(resp.Status)
+	}
 	// Output:
 	// 200 OK
 	// 200 OK
@@ -66,7 +68,12 @@ func ExampleWithKeys() {
 	)}
 
 	for range 3 {
-		fetch(c, api.URL)
+		resp, err := c.Get(api.URL)
+		if err != nil {
+			panic(err)
+		}
+		resp.Body.Close()
+		fmt.Println(resp.Status)
 	}
 	// Output:
 	// key-one: 200 OK
@@ -75,7 +82,11 @@ func ExampleWithKeys() {
 }
 
 func ExampleWithWarning() {
-	api := startAPI(planlimit.PerMonth(2))
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMonth(2)}}}
+	noon := func() time.Time { return time.Date(2030, time.January, 31, 12, 0, 0, 0, time.UTC) }
+	limit := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress),
+		planlimit.WithClock(noon))
+	api := httptest.NewServer(limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 	defer api.Close()
 
 	c := &http.Client{Transport: client.NewTransport(nil, client.WithWarning(func(w client.Warning) {
@@ -84,8 +95,14 @@ func ExampleWithWarning() {
 		}
 	}))}
 
-	fetch(c, api.URL)
-	fetch(c, api.URL)
+	for range 2 {
+		resp, err := c.Get(api.URL)
+		if err != nil {
+			panic(err)
+		}
+		resp.Body.Close()
+		fmt.Println(resp.Status)
+	}
 	// Output:
 	// 200 OK
 	// month: 0 of 2 left
@@ -93,19 +110,28 @@ func ExampleWithWarning() {
 }
 
 func ExampleCheckResponse() {
-	api := startAPI(planlimit.PerMonth(1))
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMonth(1)}}}
+	noon := func() time.Time { return time.Date(2030, time.January, 31, 12, 0, 0, 0, time.UTC) }
+	limit := planlimit.Middleware(planlimit.NewMemoryStore(), plans, planlimit.ByAddress("free", planlimit.PeerAddress),
+		planlimit.WithClock(noon))
+	api := httptest.NewServer(limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 	defer api.Close()
-	c := &http.Client{Transport: client.NewTransport(nil)}
-	fetch(c, api.URL)
 
-	resp, err := c.Get(api.URL)
-	if err != nil {
-		panic(err)
+	c := &http.Client{Transport: client.NewTransport(nil)}
+	call := func() {
+		resp, err := c.Get(api.URL)
+		if err != nil {
+			panic(err)
+		}
+		defer resp.Body.Close()
+		if refusal, ok := errors.AsType[*client.RateLimitError](client.CheckResponse(resp)); ok {
+			fmt.Println(refusal.StatusCode, refusal.Code, refusal.RetryAfter)
+			return
+		}
+		fmt.Println(resp.Status)
 	}
-	defer resp.Body.Close()
-	if refusal, ok := errors.AsType[*client.RateLimitError](client.CheckResponse(resp)); ok {
-		fmt.Println(refusal.StatusCode, refusal.Code, refusal.RetryAfter)
-	}
+	call()
+	call()
 	// Output:
 	// 200 OK
 	// 403 QUOTA_EXCEEDED 12h0m0s

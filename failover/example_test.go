@@ -2,6 +2,7 @@ package failover_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"net/http"
 	"os"
@@ -39,15 +40,22 @@ func ExampleNew() {
 	}
 	defer func() {
 		if err := store.Close(); err != nil {
-			log.Print(err) // a *failover.LostError lists the usage that is still to be billed
+			log.Print(err) // lists what was served in an outage, and is still to be billed
 		}
 	}()
 
-	limiter, err := planlimit.New(store, planlimit.DefaultPlans(), planlimit.APIKey(lookUp))
+	identify := planlimit.APIKey(func(_ context.Context, key string) (planlimit.Caller, error) {
+		if key != "sk_demo" { // look it up in your database
+			return planlimit.Caller{}, planlimit.ErrInvalidKey
+		}
+		return planlimit.Caller{Account: "acme", Key: "key-1", Plan: "growth"}, nil // the key's id, not its secret
+	})
+	limiter, err := planlimit.New(store, planlimit.DefaultPlans(), identify)
 	if err != nil {
 		log.Print(err)
 		return
 	}
+	api := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") })
 	server := &http.Server{Addr: ":8080", Handler: limiter.Handler(api), ReadHeaderTimeout: 10 * time.Second}
 	go func() {
 		log.Print(server.ListenAndServe())
@@ -57,14 +65,4 @@ func ExampleNew() {
 	if err := server.Shutdown(context.Background()); err != nil { // before the store closes
 		log.Print(err)
 	}
-}
-
-var api = http.NewServeMux()
-
-// lookUp stands for a query of your own table of API keys.
-func lookUp(_ context.Context, key string) (planlimit.Caller, error) {
-	if key != "demo-key" {
-		return planlimit.Caller{}, planlimit.ErrInvalidKey
-	}
-	return planlimit.Caller{Account: "acme", Key: key, Plan: "growth"}, nil
 }

@@ -42,7 +42,7 @@ var identify = planlimit.APIKey(func(_ context.Context, key string) (planlimit.C
 	if key != "demo-key" {
 		return planlimit.Caller{}, planlimit.ErrInvalidKey
 	}
-	return planlimit.Caller{Account: "acme", Key: key, Plan: "starter"}, nil
+	return planlimit.Caller{Account: "acme", Key: "key-1", Plan: "starter"}, nil // the key's id, not its secret
 })
 
 func main() {
