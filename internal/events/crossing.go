@@ -153,15 +153,21 @@ func newCrossing(t *tally.Tally, i int, kind Kind, at, of int64) *Crossing {
 	return x
 }
 
+// deadline returns the Unix second from which x is no news: a whole period after its own.
+func (x *Crossing) deadline() int64 {
+	quota := &x.line.Charges[0]
+	return quota.End + max(quota.End-quota.Start, 24*60*60)
+}
+
 var claimLimit = plan.Compile(plan.Spec{Kind: plan.Rolling, Name: "event:", Max: 1, PerKey: true})
 
 // claim returns the charge that only one sender of x can make: to a rolling limit of
-// one, under a key that stands for the event, until no request can change the period.
+// one, under a key that stands for the event, until after its deadline.
 func (x *Crossing) claim(now int64) *tally.Tally {
 	quota, t := &x.line.Charges[0], new(tally.Tally)
 	t.ResetFor(&x.line, now)
 	t.Key = text.Digest(fmt.Sprintf("%s %q %x %s %d %d", quota.Name, quota.Label, x.line.KeyOf(quota), x.Kind, x.of, quota.Start))
 	c := t.Add(claimLimit, &claimLimit.Charge)
-	c.Amount, c.Window = 1, time.Duration(quota.End-quota.Start)*time.Second+2*tally.Grace
+	c.Amount, c.Window = 1, time.Duration(max(x.deadline()-t.Now, 0))*time.Second+2*tally.Grace
 	return t
 }

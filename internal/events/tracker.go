@@ -144,6 +144,9 @@ func (tr *Tracker) Check(ctx context.Context, account string) {
 }
 
 func (tr *Tracker) check(ctx context.Context, sh *shard, x *Crossing) (done, storeIsUp bool) {
+	if tr.store.Clock.Unix() >= x.deadline() {
+		return true, true
+	}
 	// Requests open and close while the quota is read, so they are summed on both sides.
 	unsettled := sh.unsettled(x)
 	line, ok := tr.read(ctx, x)
