@@ -160,6 +160,9 @@ func (t *Tally) absorb(adj *adjustment, confirmed bool) {
 		c, n, change := &t.Charges[i], &t.Counts[i], &adj.Charges[j]
 		if change.End != n.End { // it has moved on from a final period
 			c.Amount, c.OverageFloor, *n = 0, 0, ledger.Count{Start: change.Start, End: change.End}
+			for grant := i + 1; grant < t.End(i); grant++ {
+				t.Counts[grant].Drawn = 0
+			}
 		}
 		after := *n
 		if after.NewOverage, after.Drawn = 0, 0; confirmed {
