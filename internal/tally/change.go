@@ -123,6 +123,12 @@ func (s *Store) addChange(adj *adjustment, t *Tally, i int, ch *Change) error {
 	switch final := l.IsQuota() && IsFinal(n.End, adj.Now); {
 	case change == 0:
 		return nil
+	case !final && change < 0 && n.NewOverage > 0 && t.Charges[i].OverageFloor > 0:
+		// The floor guards earlier overage, which may have been refunded since. It must
+		// not keep the request's own on the bill.
+		own := min(-change, n.NewOverage)
+		adj.add(t, i, -own).OverageFloor = 0
+		adj.add(t, i, change+own)
 	case !final:
 		adj.add(t, i, change)
 	case ch.Holds && change > 0:
