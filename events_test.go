@@ -180,3 +180,14 @@ func TestEventDoesNotWaitForRequestsOfTheNextMonth(t *testing.T) {
 	assert.Equal(t, threeEvents[:1], j.heard())
 	february(answerOK)
 }
+
+func TestEventComesOnceThoughARequestOutlastsItsDay(t *testing.T) {
+	var j journal
+	g := newRig(t, onePlan(planlimit.PerDay(10).Keep(72*time.Hour)), j.option())
+	g.spend(8)
+	require.NoError(t, g.Reset(t.Context(), acme, "day"))
+	end := begin(g.Route(planlimit.Cost(8)), requestWith())
+	g.clock.advance(48 * time.Hour)
+	end(answerOK)
+	assert.Equal(t, threeEvents[:1], j.heard())
+}

@@ -394,3 +394,16 @@ func TestRequestWithOnlyASharedSlotIsBilledAfterItsMonth(t *testing.T) {
 	require.NoError(t, d.Settle(t.Context(), 8))
 	assert.Equal(t, []int64{1, 7}, g.usedByPeriod("month"))
 }
+
+func TestLateRefundLeavesWhatGrantsPaidInAFinalMonth(t *testing.T) {
+	g := newRig(t, onePlan(planlimit.PerMonth(10), planlimit.Concurrent(1)), planlimit.WithRefunds(serverErrors))
+	g.caller.Grants = []planlimit.Grant{{ID: "a", Limit: "month", Amount: 100}}
+	end := begin(g.Route(planlimit.Cost(14)), requestWith())
+	g.clock.set(monthEnd.Add(planlimit.StatementGrace))
+	end(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		settling(t, 20)(w, r)
+		w.WriteHeader(http.StatusBadGateway)
+	}))
+	assert.Equal(t, []int64{14, 0}, g.usedByPeriod("month"))
+	assert.EqualValues(t, 96, g.usage("month").GrantsLeft)
+}

@@ -350,9 +350,7 @@ func (b *books) change(lines []*line, caller *planlimit.Caller, isJob bool, amou
 			if !holds || amount(l) < l.amount {
 				continue
 			}
-			if l.period = l.counter.open(l.per, caller.BillingAnchor, b.now()); l.per == "month" {
-				l.anchor = caller.BillingAnchor
-			}
+			l.period = l.counter.open(l.per, caller.BillingAnchor, b.now())
 		}
 		b.set(l, amount(l))
 	}
