@@ -437,7 +437,7 @@ func (s *simulation) compareEvents() {
 	}
 }
 
-// PLANLIMIT_SEEDS=1000 gives a longer run.
+// PLANLIMIT_SEEDS=500 gives a longer run.
 func TestBillsMatchABruteForceModel(t *testing.T) {
 	seeds, seen := uint64(36), map[string]int{}
 	if n, err := strconv.ParseUint(os.Getenv("PLANLIMIT_SEEDS"), 10, 64); err == nil {
