@@ -97,7 +97,7 @@ func foreignNames(file *ast.File) (names []string) {
 			imported[m[1]] = true
 		}
 	}
-	for _, id := range file.Unresolved { //nolint:staticcheck // the file is to be read alone, without types
+	for _, id := range file.Unresolved {
 		if !imported[id.Name] && !doc.IsPredeclared(id.Name) {
 			names = append(names, id.Name)
 		}
