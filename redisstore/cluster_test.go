@@ -335,6 +335,20 @@ func TestClusterBehindOneEndpoint(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) planlimit.Store { return open(t, client) })
 }
 
+func TestFirstCommandBehindOneEndpointIsRepeated(t *testing.T) {
+	t.Parallel()
+	store, proxy := target(testserver.RedisClusterOf(t, 1)[0]).Proxied(t)
+	proxy.SetDelay(20 * time.Millisecond)
+	s := remotetest.NewService(t, store, planlimit.PerMonth(1e9))
+	proxy.Once(testserver.DropReply, "qmonth")
+	first := make(chan int)
+	go func() { first <- s.Status("acme") }()
+	remotetest.AwaitFault(t, proxy)
+	assert.Equal(t, http.StatusOK, s.Status("acme"), "a request that waits behind it")
+	assert.Equal(t, http.StatusOK, <-first)
+	assert.Equal(t, 2, s.Used("acme"))
+}
+
 func TestFaultsBehindOneEndpoint(t *testing.T) {
 	remotetest.Run(t, target(testserver.RedisClusterOf(t, 1)[0]))
 }

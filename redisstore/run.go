@@ -176,6 +176,9 @@ func (b *backend) send(ctx context.Context, client redis.Cmdable, n *node, comma
 func (b *backend) noteFailure(n *node, c *command, err error) {
 	b.suspectTopology()
 	switch {
+	case c.sends.Load() > 1 && c.grouping == together && redis.HasErrorPrefix(err, "CROSSSLOT"):
+		n.keepApart()
+		c.fail(err) // which is no fault of the set-up
 	case c.sends.Load() > 1 || c.grouping == apart:
 		c.fail(b.explain(err))
 	case c.grouping == acrossSlots && isRedirect(err):
