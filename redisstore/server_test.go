@@ -70,10 +70,11 @@ func TestListingEndsWithItsContext(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	var err error
-	for _, err = range store.Periods(ctx, ledger.Query{Account: "acme"}) {
+	var last error
+	for _, err := range store.Periods(ctx, ledger.Query{Account: "acme"}) {
+		last = err
 	}
-	assert.ErrorIs(t, err, context.DeadlineExceeded, "and not the socket's timeout")
+	assert.ErrorIs(t, last, context.DeadlineExceeded, "and not the socket's timeout")
 }
 
 func TestScriptFlush(t *testing.T) {
