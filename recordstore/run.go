@@ -71,18 +71,19 @@ func (b *backend) reload(ctx context.Context, batch *Batch) *Batch {
 	// The reads have no rule, which [Batch.Apply] would run, and so write.
 	reads := make([]*Change, len(batch.Changes))
 	for i, c := range batch.Changes {
-		reads[i] = &Change{Steps: make([]Step, len(c.Steps))}
-		for j, s := range c.Steps {
-			reads[i].Steps[j] = Step{Record: Record{Key: s.Key}, Old: s.Old}
+		reads[i] = &Change{Steps: c.Steps}
+		for j := range c.Steps {
+			c.Steps[j].Write = false
 		}
 	}
-	if b.swap(ctx, &Batch{Changes: reads, From: batch.From}) != nil {
-		return batch
+	if b.swap(ctx, &Batch{Changes: reads, From: batch.From}) == nil {
+		b.losses.noteGuesses(reads)
+		for _, read := range reads {
+			b.cache.learn(read)
+		}
+		batch.From = b.clock.now()
 	}
-	b.losses.noteGuesses(reads)
-	batch.From = b.clock.now()
-	for i, c := range batch.Changes {
-		b.cache.learn(reads[i])
+	for _, c := range batch.Changes {
 		c.Steps = c.rule(b.cache.value, batch.From)
 	}
 	return batch
