@@ -107,8 +107,8 @@ func (c *Caller) keyDigest() digest {
 	return text.Digest(c.Key)
 }
 
-// Check reports all that is wrong with a caller, for use before saving one. That takes
-// in what requests pass over, such as an override of a limit that no plan has. It does
+// Check reports all that is wrong with a caller, for use before saving one. That
+// includes what a request would ignore, such as an override of a limit that no plan has. It does
 // not contact the store.
 func (l *Limiter) Check(caller Caller) error {
 	table := l.table.Load()

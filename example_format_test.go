@@ -7,6 +7,8 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 
 	"github.com/go-chi/chi/v5"
@@ -144,4 +146,38 @@ func ExampleDecision_Respond() {
 	// Output:
 	// 200 1
 	// 429 1
+}
+
+func ExampleDecision_Describe() {
+	plans := planlimit.Plans{"free": {Limits: []planlimit.Limit{planlimit.PerMinute(1)}}}
+	lim, err := planlimit.New(planlimit.NewMemoryStore(), plans, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for range 2 {
+		d, _ := lim.Decide(context.Background(), planlimit.Caller{Account: "acme", Plan: "free"})
+		metadata, refusal := d.Describe()
+		if fmt.Println("remaining", metadata.Get("X-RateLimit-Remaining")); refusal != nil {
+			fmt.Println(refusal.Code, refusal.Violated)
+		}
+	}
+	// Output:
+	// remaining 0
+	// remaining 0
+	// RATE_LIMIT_EXCEEDED [minute]
+}
+
+func ExampleKeepHeaders() {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-RateLimit-Remaining", "4999") // which is not for your customers
+	}))
+	defer upstream.Close()
+	target, _ := url.Parse(upstream.URL)
+	limit := planlimit.Middleware(planlimit.NewMemoryStore(), planlimit.DefaultPlans(), planlimit.ByAddress("free", planlimit.PeerAddress))
+	gateway := limit(planlimit.KeepHeaders(httputil.NewSingleHostReverseProxy(target)))
+
+	w := httptest.NewRecorder()
+	gateway.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	fmt.Println(w.Header().Values("X-RateLimit-Remaining"))
+	// Output: [19]
 }

@@ -39,11 +39,11 @@ type EventKind string
 
 // The thresholds of a quota.
 const (
-	EventWarning      = EventKind(events.Warning)      // the percentage of [WithWarningAt] is reached
-	EventUsedUp       = EventKind(events.UsedUp)       // the included amount is reached
-	EventOverage      = EventKind(events.Overage)      // the first overage is recorded
-	EventGrantsLow    = EventKind(events.GrantsLow)    // a fifth of the grants in force is left
-	EventGrantsUsedUp = EventKind(events.GrantsUsedUp) // nothing of them is left
+	EventWarning      EventKind = "warning"        // the percentage of [WithWarningAt] is reached
+	EventUsedUp       EventKind = "used_up"        // the included amount is reached
+	EventOverage      EventKind = "overage"        // the first overage is recorded
+	EventGrantsLow    EventKind = "grants_low"     // a fifth of the grants in force is left
+	EventGrantsUsedUp EventKind = "grants_used_up" // nothing of them is left
 )
 
 // noteCrossings keeps the thresholds that t, which the store has just applied, has

@@ -174,7 +174,7 @@ func (l Limit) Per(label string) Limit {
 // Shared makes a rolling or concurrency limit count all accounts together, to protect
 // a back end. Only requests that their own limits admit take from it, in a second trip
 // to the store. Its refusal costs the account nothing, and its figures are in no header.
-// Where another limit has its default name, it gets "shared-" in front.
+// If another limit has the same default name, this one gets "shared-" in front.
 func (l Limit) Shared() Limit {
 	l.spec.Shared = true
 	return l

@@ -56,7 +56,8 @@ func Cost(n int64) RouteOption {
 }
 
 // Use charges n to the limits on a meter ([Limit.Of]) when the request is admitted.
-// Those limits can refuse only requests that name the meter. A request may name 16.
+// Those limits can refuse only requests that name the meter. A request may name 16
+// meters.
 func Use(meter string, n int64) RouteOption {
 	return func(rt *route) { rt.ask.SetAmount(plan.Amount{Meter: meter, N: n}) }
 }
@@ -73,7 +74,8 @@ func Reserve(meter string, n int64) RouteOption {
 }
 
 // Label gives the request a value for the limits marked [Limit.Per] that name, in place
-// of any in [Caller.Labels]. A request may have 16, and a name that no plan has is an error.
+// of any in [Caller.Labels]. A request may have 16 labels, and a name that no plan has
+// is an error.
 func Label(name, value string) RouteOption {
 	return func(rt *route) { rt.ask.SetLabel(plan.Label{Name: name, Value: value}) }
 }

@@ -47,8 +47,8 @@ func FromContext(ctx context.Context) (Decision, bool) {
 // tries the same amounts again as it ends.
 //
 // From [StatementGrace] after its end a period stays as it is. A request with holds is
-// then billed in the open period. For any other it is an error, unless only its day has
-// ended and it has a month.
+// then billed in the open period. For any other request that is an error, unless only
+// its day is final and its month is not.
 func (d Decision) Settle(ctx context.Context, cost int64) error {
 	if err := plan.CheckCost(cost); err != nil {
 		return err

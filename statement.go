@@ -15,8 +15,8 @@ import (
 )
 
 // StatementGrace is how long after its end a period still takes the refunds and
-// settled costs of requests that it admitted: an hour.
-const StatementGrace = tally.Grace
+// settled costs of requests that it admitted.
+const StatementGrace = time.Hour
 
 // A Statement is what one account used of one quota in one period.
 type Statement struct {
@@ -35,7 +35,7 @@ type Statement struct {
 	Included int64
 
 	// Final is set from [StatementGrace] after End. The figures then change only
-	// by what a store has had to hold back through an outage.
+	// by what a store has had to keep back through an outage.
 	Final bool
 }
 

@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -33,6 +34,7 @@ type usagePageRig struct {
 	caller    planlimit.Caller
 	err       error // of identifying
 	now       time.Time
+	mu        sync.Mutex // for decisions, as holds that are left open end together with the test
 	decisions []planlimit.Decision
 	log       strings.Builder
 }
@@ -47,6 +49,8 @@ func usagePageOver(t *testing.T, store planlimit.Store, plans planlimit.Plans, o
 		planlimit.WithClock(func() time.Time { return rig.now }),
 		planlimit.WithLogger(slog.New(slog.NewTextHandler(&rig.log, nil))),
 		planlimit.WithObserver(planlimit.Observer{Decision: func(_ context.Context, d planlimit.Decision) {
+			rig.mu.Lock()
+			defer rig.mu.Unlock()
 			rig.decisions = append(rig.decisions, d)
 		}}))
 	limiter, err := planlimit.New(store, plans, func(*http.Request) (planlimit.Caller, error) { return rig.caller, rig.err }, opts...)
