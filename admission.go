@@ -163,6 +163,9 @@ func (a *admission) change(ctx context.Context, ask *plan.Ask, reach tally.Reach
 	if l.events != nil {
 		ch.Applied = a.note
 	}
+	if a.open != nil {
+		ch.Sending = func(adjustment *tally.Tally) { l.events.Raise(a.open, adjustment) }
+	}
 	if err := l.change(lockedContext{ctx}, &a.result, &ch); err != nil {
 		return err
 	}

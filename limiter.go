@@ -296,7 +296,7 @@ func (l *Limiter) change(ctx context.Context, res *result, ch *tally.Change) err
 	}
 	res.ask = ch.Ask
 	res.Summarize(&res.summary, l.warnPercent)
-	if ch.Applied = nil; res.shared != nil && l.store.Change(ctx, res.shared, ch) != nil {
+	if ch.Sending, ch.Applied = nil, nil; res.shared != nil && l.store.Change(ctx, res.shared, ch) != nil {
 		res.shared.Abandon() // nothing is billed on it, and its holds lapse
 	}
 	return nil

@@ -28,7 +28,7 @@ type shard struct {
 	sync.Mutex
 	open    *Open // the first of a list
 	waiting []*Crossing
-	_       [24]byte // fills the cache line
+	sums    []*sum // those being taken
 }
 
 // NewTracker returns a tracker that reads quotas and claims events in store.
@@ -53,15 +53,25 @@ type amount struct {
 }
 
 // Track lists o, or updates it, with what t charges to quotas.
-func (tr *Tracker) Track(o *Open, t *tally.Tally) {
+func (tr *Tracker) Track(o *Open, t *tally.Tally) { tr.track(o, t, false) }
+
+// Raise adds to o what an adjustment is about to add to quotas.
+func (tr *Tracker) Raise(o *Open, adjustment *tally.Tally) { tr.track(o, adjustment, true) }
+
+func (tr *Tracker) track(o *Open, t *tally.Tally, add bool) {
 	sh := tr.shard(t.Account)
 	sh.Lock()
 	defer sh.Unlock()
-	o.account, o.amounts = t.Account, o.few[:0]
+	if !add {
+		o.account, o.amounts = t.Account, o.few[:0]
+	}
 	for i := range t.Charges {
 		if c := &t.Charges[i]; c.Kind == ledger.Quota && c.Amount > 0 {
 			o.amounts = append(o.amounts, amount{count.IDOf(&t.Request, c), t.Now, c.Amount})
 		}
+	}
+	for _, s := range sh.sums {
+		s.add(o)
 	}
 	if o.shard == nil {
 		if o.shard, o.next = sh, sh.open; o.next != nil {
@@ -90,20 +100,38 @@ func (o *Open) Close() {
 	o.previous, o.next, o.shard = nil, nil, nil
 }
 
-// unsettled returns what open requests have charged to the quota of x.
-func (sh *shard) unsettled(x *Crossing) (sum int64) {
-	quota := &x.line.Charges[0]
-	id := count.IDOf(&x.line.Request, quota)
-	sh.Lock()
-	defer sh.Unlock()
-	for o := sh.open; o != nil; o = o.next {
-		for _, a := range o.amounts {
-			if a.id == id && a.made < quota.End && o.account == x.line.Account {
-				sum = min(sum+a.n, ledger.MaxCount)
-			}
+// A sum is the most that unsettled requests can have in the quota of a crossing.
+type sum struct {
+	of *Crossing
+	n  int64
+}
+
+func (s *sum) add(o *Open) {
+	line := &s.of.line
+	for _, a := range o.amounts {
+		if o.account == line.Account && a.id == count.IDOf(&line.Request, &line.Charges[0]) && a.made < line.Charges[0].End {
+			s.n = min(s.n+a.n, ledger.MaxCount)
 		}
 	}
-	return sum
+}
+
+// unsettledDuring returns what the requests that are open at any time during f have
+// charged to the quota of x.
+func (sh *shard) unsettledDuring(x *Crossing, f func()) int64 {
+	s := &sum{of: x}
+	sh.Lock()
+	for o := sh.open; o != nil; o = o.next {
+		s.add(o)
+	}
+	sh.sums = append(sh.sums, s)
+	sh.Unlock()
+
+	f()
+
+	sh.Lock()
+	defer sh.Unlock()
+	sh.sums = slices.DeleteFunc(sh.sums, func(other *sum) bool { return other == s })
+	return s.n
 }
 
 // Note keeps x until [Tracker.Check] has sent it, or found it undone.
@@ -147,13 +175,12 @@ func (tr *Tracker) check(ctx context.Context, sh *shard, x *Crossing) (done, sto
 	if tr.store.Clock.Unix() >= x.deadline() {
 		return true, true
 	}
-	// Requests open and close while the quota is read, so they are summed on both sides.
-	unsettled := sh.unsettled(x)
-	line, ok := tr.read(ctx, x)
-	if !ok {
+	var line *tally.Tally
+	unsettled := sh.unsettledDuring(x, func() { line, storeIsUp = tr.read(ctx, x) })
+	if !storeIsUp {
 		return false, false
 	}
-	if unsettled = max(unsettled, sh.unsettled(x)); tally.IsFinal(line.Counts[0].End, line.Now) {
+	if tally.IsFinal(line.Counts[0].End, line.Now) {
 		unsettled = 0 // nothing can be given back any more
 	}
 	if margin := x.margin(line); margin < unsettled {

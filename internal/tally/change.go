@@ -37,8 +37,9 @@ type Change struct {
 	Anchor   time.Time // its caller's billing anchor
 	Holds    bool      // it has any, of its account's limits or of shared ones
 
-	// Applied, unless nil, is shown the adjustment once the store has confirmed it.
-	Applied func(*Tally)
+	// Unless nil, these are given the adjustment before it is sent, and once the store
+	// has confirmed it.
+	Sending, Applied func(*Tally)
 }
 
 // An adjustment is a tally whose charges each change one of another.
@@ -88,6 +89,9 @@ func (s *Store) Change(ctx context.Context, t *Tally, ch *Change) error {
 			if err := s.addChange(adj, t, i, ch); err != nil {
 				return err
 			}
+		}
+		if ch.Sending != nil {
+			ch.Sending(&adj.Tally)
 		}
 		err := s.Adjust(ctx, &adj.Tally)
 		confirmed := err == nil
