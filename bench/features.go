@@ -115,6 +115,13 @@ func batchOf(name string, records int) feature {
 	}}
 }
 
+// withLimit times a request to a route, on a full plan and one more limit.
+func withLimit(name string, limit planlimit.Limit, opts ...planlimit.RouteOption) feature {
+	return served(name, http.StatusOK, func() http.Handler {
+		return must(planlimit.New(planlimit.NewMemoryStore(), plansOf(fullPlan(true), limit), identify)).Route(opts...)(nothing)
+	})
+}
+
 func usagePage(name, accept string) feature {
 	return feature{name, func() func(*caller, string) {
 		now := time.Now()
@@ -181,6 +188,21 @@ func features(s *scope) []feature {
 		withOptions("OpenTelemetry metrics", planlimit.WithObserver(metrics)),
 		withRoute("route with a group and a cost", false, planlimit.Group("bulk"), planlimit.Cost(5)),
 		withRoute("the same beneath Handler", true, planlimit.Group("bulk"), planlimit.Cost(5)),
+		withRoute("PerRequest", false, planlimit.PerRequest(func(*http.Request) ([]planlimit.RouteOption, error) {
+			return []planlimit.RouteOption{planlimit.Group("bulk")}, nil
+		})),
+		withLimit("a meter", planlimit.PerMonth(plenty*plenty/100).Of("rows"), planlimit.Use("rows", 10)),
+		withLimit("a label", planlimit.PerMonth(plenty).Per("project"), planlimit.Label("project", "research")),
+		withLimit("a concurrency limit", planlimit.Concurrent(8)),
+		withLimit("a shared limit", planlimit.PerSecond(plenty).Shared()),
+		withCaller("two grants", planlimit.Caller{
+			Overrides: []planlimit.Override{{Limit: "month", Max: 0}},
+			Grants:    []planlimit.Grant{{ID: "paid", Limit: "month", Amount: plenty}, {ID: "trial", Limit: "month", Amount: 10, Until: anchor.AddDate(50, 0, 0)}},
+		}),
+		direct("a job: Decide, Token, Resume and Settle", func(l *planlimit.Limiter, c planlimit.Caller) {
+			token := must(l.Decide(ctx, c, planlimit.HoldFor(time.Hour))).Token()
+			check(must(l.Resume(ctx, token)).Settle(ctx, 7))
+		}),
 		served("settling", http.StatusOK, func() http.Handler {
 			return newLimiter(identify, planlimit.WithDecisionInContext()).Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 				d, _ := planlimit.FromContext(r.Context())
@@ -222,5 +244,14 @@ func featureSuite(s *scope) {
 	table("Features, on a full plan with a per-key limit, 1,000 accounts and one core", "feature", "ns")
 	for i, f := range all {
 		row(f.name, whole(median(samples[i])))
+	}
+	if name := "refusing a batch of 8 million records, 16 MB"; wanted(name) {
+		h := newLimiter(identify).Route(planlimit.Batch(planlimit.JSONArray("")))(nothing)
+		body := "[" + strings.Repeat("0,", 8_000_000) + "0]"
+		t := timeEach(1, 20, forever, func(c *caller, _ int) bool {
+			c.request.Body, c.request.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
+			return c.call(h, "account", "key")
+		})
+		row(name, whole(float64(t.sorted[len(t.sorted)/2])))
 	}
 }
