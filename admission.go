@@ -53,9 +53,14 @@ func (a *admission) begin() {
 	}
 }
 
-// A savedResult is a plain admission in a quarter of the memory, since its charges can
-// be made again. That saves a billed request a third of its time.
-type savedResult struct {
+// A lazyAdmission is an admission that may not have been made yet. Most are never looked
+// at again, and their charges can be made anew, so it keeps only their counts. That saves
+// a billed request a third of its time.
+type lazyAdmission struct {
+	limiter   *Limiter
+	once      sync.Once
+	admission *admission
+
 	caller   Caller
 	plan     *plan.Plan
 	ask      *plan.Ask
@@ -63,24 +68,33 @@ type savedResult struct {
 	counts   tally.Brief
 }
 
-// save reports whether s can stand for res, and now does.
-func (s *savedResult) save(res *result, caller *Caller) bool {
-	if res.reason != nil || res.shared != nil || caller.Labels != nil || !s.counts.Save(&res.Tally) {
-		return false
+// keep makes z stand for res. It reports whether that took a whole admission, as it does
+// for holds, observers and whatever else is out of the ordinary.
+func (z *lazyAdmission) keep(l *Limiter, res *result, caller *Caller, open *events.Open) (made bool) {
+	z.limiter = l
+	if l.observers != nil || res.reason != nil || res.shared != nil || caller.Labels != nil || !z.counts.Save(&res.Tally) {
+		z.admission = l.newAdmission(res, caller, open)
+		return true
 	}
-	s.caller, s.plan, s.ask, s.admitted = *caller, res.plan, res.ask, res.admitted
-	res.keyless(&s.caller)
-	return true
+	z.caller, z.plan, z.ask, z.admitted = *caller, res.plan, res.ask, res.admitted
+	res.keyless(&z.caller)
+	return false
 }
 
-func (s *savedResult) restore(l *Limiter) *admission {
-	a := &admission{limiter: l, caller: s.caller, result: l.newResult()}
-	a.Start(s.caller.Account, s.admitted)
-	a.plan, a.ask, a.admitted, a.Anonymous, a.counted = s.plan, s.ask, s.admitted, s.caller.Anonymous, true
-	_, _ = l.makeCharges(&a.result, &a.caller, nil) // as it did before
-	s.counts.Restore(&a.Tally)
-	a.Summarize(&a.summary, l.warnPercent)
-	return a
+func (z *lazyAdmission) get() *admission {
+	z.once.Do(func() {
+		if z.admission != nil {
+			return
+		}
+		a := &admission{limiter: z.limiter, caller: z.caller, result: z.limiter.newResult()}
+		a.Start(z.caller.Account, z.admitted)
+		a.plan, a.ask, a.admitted, a.Anonymous, a.counted = z.plan, z.ask, z.admitted, z.caller.Anonymous, true
+		_, _ = z.limiter.makeCharges(&a.result, &a.caller, nil) // as it did before
+		z.counts.Restore(&a.Tally)
+		a.Summarize(&a.summary, z.limiter.warnPercent)
+		z.admission = a
+	})
+	return z.admission
 }
 
 // update runs f with a locked. Its error is that of a change which nobody will repeat,
@@ -245,7 +259,6 @@ func (a *admission) report(ctx context.Context) Decision {
 // hear of it at once, and again if it changes.
 func (a *admission) detach(ctx context.Context) Decision {
 	d := a.report(ctx)
-	d.admission = a
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.holds() {

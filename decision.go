@@ -56,8 +56,8 @@ type Decision struct {
 	// or cancelled. It is what they were told, which this decision replaces.
 	Previous *Decision
 
-	admission *admission // what the methods act on
-	innermost *exchange  // where Settle looks for shadow limiters
+	admission *lazyAdmission // what the methods act on
+	innermost *exchange      // where Settle looks for shadow limiters
 }
 
 // Amounts are amounts by meter.

@@ -101,3 +101,20 @@ func TestFullStore(t *testing.T) {
 	g.clock.set(dayEnd.Add(time.Hour))
 	assert.Equal(t, 200, as("c").Code, "expired accounts make room")
 }
+
+func TestBytesOfARequestThatCanBeRefunded(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector makes sync.Pool drop items")
+	}
+	g := newRig(t, onePlan(planlimit.PerSecond(1e6), planlimit.PerDay(1e9), planlimit.PerMonth(1e9)), planlimit.WithRefunds(serverErrors))
+	h, w, r := g.Route(planlimit.Cost(5))(answerOK), bareWriter{}, requestWith()
+	const requests = 10_000
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for range requests {
+		h.ServeHTTP(w, r)
+	}
+	runtime.ReadMemStats(&after)
+	assert.Less(t, (after.TotalAlloc-before.TotalAlloc)/requests, uint64(960), "one allocation of 768 bytes, and the header values")
+	g.assertUsed("month", 5*requests, 0)
+}

@@ -30,10 +30,10 @@ func HoldFor(d time.Duration) RouteOption {
 // It is empty unless the decision admitted a request with [HoldFor], and that is not
 // settled yet.
 func (d Decision) Token() string {
-	a := d.admission
-	if a == nil {
+	if d.admission == nil {
 		return ""
 	}
+	a := d.admission.get()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.reason != nil || a.settled || a.ask.HoldFor == 0 {
@@ -46,7 +46,9 @@ func (d Decision) Token() string {
 		res.shared = new(*a.shared)
 		res.shared.Own()
 	}
-	_ = a.extend(&res, a.ask.WithMetersOf(a.plan))
+	everyMeter := *a.ask
+	everyMeter.Amounts = a.plan.Everything.Amounts
+	_ = a.extend(&res, &everyMeter)
 	job := tally.Job{Plan: a.plan.Name, Ask: *a.ask, Tallies: []*tally.Tally{&res.Tally}, Admitted: a.admitted / int64(time.Second)}
 	if res.shared != nil {
 		job.Tallies = append(job.Tallies, res.shared)
@@ -93,6 +95,6 @@ func (l *Limiter) Resume(ctx context.Context, token string) (Decision, error) {
 	}
 	a.Summarize(&a.summary, l.warnPercent)
 	d := l.decision(&a.result, &a.caller)
-	d.admission = a
+	d.admission = &lazyAdmission{limiter: l, admission: a}
 	return d, nil
 }

@@ -114,10 +114,15 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 		rt.err = errors.New("planlimit: CostFunc, PerRequest and Batch need an HTTP request: use Cost and Decision.MaxBatch")
 	}
 	l.decide(ctx, res, &caller, rt, nil)
-	a := l.newAdmission(res, &caller, nil)
+	var d Decision
+	z := new(lazyAdmission)
+	if z.keep(l, res, &caller, nil) {
+		d = z.admission.detach(ctx)
+	} else {
+		d = l.decision(res, &z.caller)
+	}
 	l.workspaces.Put(ws)
-	d := a.detach(ctx)
-	if d.Allowed {
+	if d.admission = z; d.Allowed {
 		return d, nil
 	}
 	return d, d.Err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/planlimit/planlimit/internal/body"
@@ -110,8 +109,10 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 	}
 
 	if l.serves(&res.outcome) && (changeable || res.holds()) {
-		x := l.newExchange(r, res, &caller, open)
-		x.outer, x.billedElsewhere = outer, l.shadow && mayBeBilled(w)
+		x := &exchange{Context: ctx, outer: outer, billedElsewhere: l.shadow && mayBeBilled(w)}
+		if x.request = *r.WithContext(x); x.keep(l, res, &caller, open) {
+			x.needsEnd.Store(true)
+		}
 		l.respond(w, r, res, &ws.scratch)
 		l.workspaces.Put(ws)
 		x.serve(w, next, rt, buffer)
@@ -150,35 +151,11 @@ type exchange struct {
 	request http.Request
 	watcher status.Watcher
 
-	limiter         *Limiter
+	lazyAdmission
 	outer           *exchange // of a limiter mounted further out
 	billedElsewhere bool      // by a limiter further out that has no exchange
 	ended           atomic.Bool
 	needsEnd        atomic.Bool // it may have holds or observers
-
-	// Most admissions are never looked at again, so one is made only when it is asked for.
-	once      sync.Once
-	admission *admission
-	saved     savedResult
-}
-
-func (l *Limiter) newExchange(r *http.Request, res *result, caller *Caller, open *events.Open) *exchange {
-	x := &exchange{Context: r.Context(), limiter: l}
-	x.request = *r.WithContext(x)
-	if l.observers != nil || !x.saved.save(res, caller) {
-		x.admission = l.newAdmission(res, caller, open)
-		x.needsEnd.Store(true)
-	}
-	return x
-}
-
-func (x *exchange) admitted() *admission {
-	x.once.Do(func() {
-		if x.admission == nil {
-			x.admission = x.saved.restore(x.limiter)
-		}
-	})
-	return x.admission
 }
 
 // exchangeKey finds an *exchange or, in a PerRequest function, a *Caller.
@@ -218,7 +195,7 @@ func (x *exchange) serve(w http.ResponseWriter, next http.Handler, rt *route, bu
 		// Hanging up makes many handlers fail, so it must not earn a refund.
 		refund := l.refund != nil && l.refund(sent) && !errors.Is(ctx.Err(), context.Canceled)
 		if refund || x.needsEnd.Load() {
-			x.admitted().end(ctx, refund)
+			x.get().end(ctx, refund)
 		}
 	}()
 	x.pass(w, &x.request, next, rt, buffer)
@@ -230,7 +207,7 @@ func (x *exchange) serve(w http.ResponseWriter, next http.Handler, rt *route, bu
 // serveAgain decides an admitted request anew for a route, with the options of both.
 func (x *exchange) serveAgain(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
 	x.needsEnd.Store(true)
-	a := x.admitted()
+	a := x.get()
 	if asked := a.asked(); asked != &x.limiter.plain.ask {
 		rt = newRoute(asked, rt.opts)
 	}
@@ -248,7 +225,7 @@ func (x *exchange) serveAgain(w http.ResponseWriter, r *http.Request, next http.
 // pass gives an admitted request to next, unless it is a batch that is no good.
 func (x *exchange) pass(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, buffer *body.Buffer) {
 	if rt.records != nil {
-		a := x.admitted()
+		a := x.get()
 		if maxBatch, admitted := a.batchSize(); admitted {
 			if refusal := rt.inspect(r, buffer, maxBatch); refusal != nil {
 				if a.revoke(r.Context(), refusal); !a.respond(w, r, true) {

@@ -194,16 +194,17 @@ func (d Decision) Respond(w http.ResponseWriter, r *http.Request) (served bool) 
 	if d.admission == nil {
 		return d.Allowed
 	}
-	return d.admission.respond(w, r, false)
+	return d.admission.get().respond(w, r, false)
 }
 
 // Describe is [Decision.Respond] for another protocol, such as gRPC. It returns the
 // limit headers, with Retry-After, and the refusal, which is nil if the call is served.
 func (d Decision) Describe() (http.Header, *Refusal) {
-	h, a := http.Header{}, d.admission
-	if a == nil {
+	h := http.Header{}
+	if d.admission == nil {
 		return h, nil
 	}
+	a := d.admission.get()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.limiter.setHeaders(h, &a.result, new(header.Scratch)); a.limiter.serves(&a.outcome) {

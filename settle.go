@@ -27,11 +27,11 @@ func FromContext(ctx context.Context) (Decision, bool) {
 	if chosen == nil {
 		return Decision{}, false
 	}
-	a := chosen.admitted()
+	a := chosen.get()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	d := a.limiter.decision(&a.result, &a.caller)
-	d.admission, d.innermost = a, innermost
+	d.admission, d.innermost = &chosen.lazyAdmission, innermost
 	return d, true
 }
 
@@ -94,13 +94,13 @@ func (d Decision) settle(ctx context.Context, final func(*admission) (*plan.Ask,
 		return errNotAdmitted
 	}
 	shadow := d.admission.limiter.shadow
-	if err := d.admission.settle(ctx, final); err != nil && !shadow {
+	if err := d.admission.get().settle(ctx, final); err != nil && !shadow {
 		return err
 	}
 	billedElsewhere := false
 	for x := d.innermost; x != nil; x = x.outer {
-		if billedElsewhere = billedElsewhere || x.billedElsewhere; x.limiter.shadow && x.admitted() != d.admission {
-			_ = x.admitted().settle(ctx, final) // a shadow never fails a request
+		if billedElsewhere = billedElsewhere || x.billedElsewhere; x.limiter.shadow && &x.lazyAdmission != d.admission {
+			_ = x.get().settle(ctx, final) // a shadow never fails a request
 		}
 	}
 	if shadow && billedElsewhere {

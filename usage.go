@@ -13,72 +13,75 @@ import (
 // and meters included, without spending anything. For a limit marked [Limit.Per] that
 // is the value in [Caller.Labels]. Shared limits are left out.
 func (l *Limiter) Usage(ctx context.Context, caller Caller) ([]Usage, error) {
-	res, err := l.read(ctx, &caller, func(p *plan.Plan) ([]*plan.Limit, error) { return p.Limits, nil })
-	if err != nil {
+	ws := l.workspaces.Get().(*workspace)
+	defer l.workspaces.Put(ws)
+	res := ws.newResult()
+	if err := l.read(ctx, res, &caller, allLimits); err != nil {
 		return nil, err
 	}
 	usage := make([]Usage, 0, len(res.plan.Limits))
 	for i := range res.Lines() {
-		usage = append(usage, Usage{})
+		usage = usage[:len(usage)+1]
 		l.describe(&usage[len(usage)-1], &res.Tally, i)
 	}
 	return usage, nil
 }
 
-// read returns the counts of some limits of the caller's plan.
-func (l *Limiter) read(ctx context.Context, caller *Caller, pick func(*plan.Plan) ([]*plan.Limit, error)) (*result, error) {
-	res := new(l.newResult())
+func allLimits(p *plan.Plan) ([]*plan.Limit, error) { return p.Limits, nil }
+
+// read gives res the counts of some limits of the caller's plan.
+func (l *Limiter) read(ctx context.Context, res *result, caller *Caller, pick func(*plan.Plan) ([]*plan.Limit, error)) error {
 	began, err := l.begin(ctx, res, caller)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	limits, err := pick(res.plan)
 	if err != nil {
-		return nil, err
-	}
-	res.ask = new(plan.Ask).WithMetersOf(res.plan)
-	for _, limit := range limits {
-		res.ask.Groups = append(res.ask.Groups, limit.Group)
+		return err
 	}
 	today := l.store.Calendar.Today(res.Now)
-	res.AddLines(limits, res.ask, today)
-	if err := l.personalize(&res.Tally, res.ask, caller, today); err != nil {
-		return nil, err
+	res.Clear()
+	res.AddLines(limits, &res.plan.Everything, today)
+	if err := l.personalize(&res.Tally, &res.plan.Everything, caller, today); err != nil {
+		return err
 	}
 	res.Uncount()
 	_, err = l.store.Charge(ctx, &res.Tally, began)
-	return res, err
+	return err
 }
 
-// correct applies amounts, in turn and in one step, to the open period or the window of
-// the named limit. edit is given its count, and may change the charge.
-func (l *Limiter) correct(ctx context.Context, caller *Caller, name string, edit func(ledger.Charge, *ledger.Count) ([]ledger.Charge, error)) error {
-	res, err := l.read(ctx, caller, func(p *plan.Plan) ([]*plan.Limit, error) {
-		limit := p.Limit(name)
-		if limit == nil {
+// correct applies the charges that edit makes, in turn and in one step, to the open period
+// or the window of the named limit. edit is given a charge of nothing, and its count.
+func (l *Limiter) correct(ctx context.Context, caller *Caller, name string, edit func(ledger.Charge, ledger.Count) ([]ledger.Charge, error)) error {
+	ws := l.workspaces.Get().(*workspace)
+	defer l.workspaces.Put(ws)
+	res := ws.newResult()
+	err := l.read(ctx, res, caller, func(p *plan.Plan) ([]*plan.Limit, error) {
+		switch limit := p.Limit(name); {
+		case limit == nil:
 			return nil, fmt.Errorf("planlimit: plan %q has no limit %.64q", p.Name, name)
-		}
-		if limit.Kind == plan.Concurrent {
+		case limit.Kind == plan.Concurrent:
 			return nil, fmt.Errorf("planlimit: %q counts running requests, which end by themselves", name)
+		default:
+			return []*plan.Limit{limit}, nil
 		}
-		return []*plan.Limit{limit}, nil
 	})
 	if err != nil {
 		return err
 	}
 	// The open period is the stored one, which a changed anchor need not have moved.
-	c, n := res.Charges[0], &res.Counts[0]
+	limit, c, n := res.Limits[0], res.Charges[0], res.Counts[0]
 	c.Start, c.End = n.Start, n.End
 	charges, err := edit(c, n)
 	if err != nil {
 		return err
 	}
-	var adjustment tally.Tally
-	adjustment.ResetFor(&res.Tally, res.Time)
+	res.Clear()
+	res.Degraded = false
 	for i := range charges {
-		adjustment.Add(res.Limits[0], &charges[i])
+		res.Add(limit, &charges[i])
 	}
-	return l.store.Adjust(ctx, &adjustment)
+	return l.store.Adjust(ctx, &res.Tally)
 }
 
 // Credit takes amount off what the caller has used of the named limit in its open
@@ -92,7 +95,7 @@ func (l *Limiter) Credit(ctx context.Context, caller Caller, limit string, amoun
 	if !plan.ValidCount(amount) {
 		return fmt.Errorf("planlimit: the credit is %d: use from 0 to 2^53", amount)
 	}
-	return l.correct(ctx, &caller, limit, func(c ledger.Charge, _ *ledger.Count) ([]ledger.Charge, error) {
+	return l.correct(ctx, &caller, limit, func(c ledger.Charge, _ ledger.Count) ([]ledger.Charge, error) {
 		return []ledger.Charge{credit(c, amount)}, nil
 	})
 }
@@ -119,7 +122,7 @@ func (l *Limiter) SetUsage(ctx context.Context, caller Caller, limit string, use
 	if !plan.ValidCount(used) {
 		return fmt.Errorf("planlimit: the usage is %d: use from 0 to 2^53", used)
 	}
-	return l.correct(ctx, &caller, limit, func(c ledger.Charge, n *ledger.Count) ([]ledger.Charge, error) {
+	return l.correct(ctx, &caller, limit, func(c ledger.Charge, n ledger.Count) ([]ledger.Charge, error) {
 		switch c.Amount = used - n.Granted; {
 		case c.Kind != ledger.Quota:
 			return nil, fmt.Errorf("planlimit: %q is a rolling limit, and SetUsage needs a quota", limit)

@@ -80,7 +80,7 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.page.Protect(w.Header())
 	outer := l.exchangeIn(ctx)
 	if outer != nil {
-		outer.admitted().refund(ctx)
+		outer.get().refund(ctx)
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
@@ -145,8 +145,8 @@ func (h *usageHandler) answer(ctx context.Context, res *result, caller *Caller, 
 
 func (h *usageHandler) read(ctx context.Context, caller *Caller) (*usagepage.Report, error) {
 	l := h.limiter
-	res, err := l.read(ctx, caller, func(p *plan.Plan) ([]*plan.Limit, error) { return p.Limits, nil })
-	if err != nil {
+	res := new(l.newResult())
+	if err := l.read(ctx, res, caller, allLimits); err != nil {
 		return nil, err
 	}
 	source := usagepage.Source{

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/planlimit/planlimit/ledger"
@@ -130,16 +131,15 @@ func (l *Log) adjust(c *ledger.Charge, now int64, n *ledger.Count) {
 // takeBack removes amount from the entries that expire at or after from, since
 // merging can only have moved a charge later.
 func (l *Log) takeBack(amount, from int64) {
-	var rest Log
-	for e := range l.entries() {
-		if e.expiry >= from {
-			taken := min(amount, e.amount)
-			amount -= taken
-			e.amount -= taken
-		}
-		rest.push(e)
+	later := make([]entry, 0, 8) // those are mostly few, so the rest is left alone
+	for !l.Empty() && l.newest.expiry >= from {
+		later, l.newest = append(later, l.newest), l.older.popLast()
 	}
-	*l = rest
+	for _, e := range slices.Backward(later) {
+		taken := min(amount, e.amount)
+		amount -= taken
+		l.push(entry{e.expiry, e.amount - taken})
+	}
 }
 
 // pullBack makes nothing expire after latest. When the clock steps back, this

@@ -48,6 +48,25 @@ func (q *queue) pop() {
 	}
 }
 
+// popLast removes and returns the newest entry, or a zero one if q is nil or empty.
+func (q *queue) popLast() (e entry) {
+	if q == nil || q.total == 0 {
+		return entry{}
+	}
+	if e = q.head; q.read < len(q.rest) {
+		start := len(q.rest)
+		for range 2 { // varints, each of which ends with its only byte below 0x80
+			for start--; start > q.read && q.rest[start-1] >= 0x80; {
+				start--
+			}
+		}
+		delta, _ := readEntry(q.rest[start:], 0)
+		e, q.last, q.rest = entry{q.last, delta.amount}, q.last-delta.expiry, q.rest[:start]
+	}
+	q.total -= e.amount
+	return e
+}
+
 // A Hint tells where a [Log] keeps its older entries. A stale one does no harm.
 type Hint struct{ older *queue }
 

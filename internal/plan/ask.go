@@ -68,17 +68,6 @@ func (a *Ask) Zero() *Ask {
 	return &zero
 }
 
-// WithMetersOf returns a copy of a that names every meter of p, at zero.
-func (a *Ask) WithMetersOf(p *Plan) *Ask {
-	all := a.Zero()
-	for _, l := range slices.Concat(p.Limits, p.Shared) {
-		if l.Meter != "" {
-			all.SetAmount(Amount{Meter: l.Meter})
-		}
-	}
-	return all
-}
-
 // Amount returns what a names of the meter, or nil.
 func (a *Ask) Amount(meter string) *Amount {
 	for i := range a.Amounts {

@@ -33,6 +33,9 @@ type Plan struct {
 	Index          int // within its table
 	Limits, Shared []*Limit
 	MaxBatch       int
+
+	// Everything names each of its groups and meters, at zero.
+	Everything Ask
 }
 
 // Limit returns p's own limit of that name, or nil.
@@ -95,6 +98,9 @@ func (t *Table) add(name string, source Source, unshared map[string]bool) error 
 			p.Shared = append(p.Shared, l)
 		} else {
 			p.Limits = append(p.Limits, l)
+		}
+		if p.Everything.Groups = append(p.Everything.Groups, l.Group); l.Meter != "" {
+			p.Everything.SetAmount(Amount{Meter: l.Meter})
 		}
 		t.groups[l.Group], t.labels[l.Label] = l.Group != "", l.Label != ""
 	}

@@ -6,11 +6,11 @@ import (
 	"github.com/planlimit/planlimit/ledger"
 )
 
-// A Brief is the counts of a usual admission in half their size: up to three windows
-// and quotas, which no grant has paid for.
+// A Brief is the counts of a usual admission in half their size: up to four windows and
+// quotas, which no grant has paid for.
 type Brief struct {
 	time   int64
-	counts [3]struct {
+	counts [4]struct {
 		used, overage, newOverage int64
 		first, last               int64 // a quota's start and end, or a window's reset and expiry
 	}

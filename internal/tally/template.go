@@ -13,7 +13,8 @@ import (
 // AddLines adds a line for each of the limits that applies to ask, as it stands today
 // for a caller with nothing of its own.
 func (t *Tally) AddLines(limits []*plan.Limit, ask *plan.Ask, today *calendar.Today) {
-	ttl := cmp.Or(ask.HoldFor, HoldTTL)
+	ttl, n := cmp.Or(ask.HoldFor, HoldTTL), len(limits)+len(ask.Amounts)
+	t.Charges, t.Counts, t.Limits = slices.Grow(t.Charges, n), slices.Grow(t.Counts, n), slices.Grow(t.Limits, n)
 	for _, l := range limits {
 		amount, held, applies := ask.Of(l)
 		if !applies {
