@@ -54,7 +54,7 @@ func New(store Store, plans Plans, identify Identify, opts ...Option) (*Limiter,
 	l.store.Backend, l.store.Timeout, l.store.Timed = store, c.storeTimeout, c.observers != nil
 	l.store.Clock.Replaced, l.store.Calendar.Zone, l.bodies.Max = c.clock, c.zone, c.bodyMemory
 	l.plain = &route{ask: plan.Ask{Cost: 1}, templates: new(tally.Templates)}
-	l.workspaces.New = func() any { return &workspace{result: l.newResult()} }
+	l.workspaces.New = func() any { return l.newWorkspace() }
 	if isMemory {
 		l.store.Memory = inProcess.engine
 	}
@@ -85,10 +85,18 @@ func (l *Limiter) SetPlans(plans Plans) error {
 	return nil
 }
 
-// A workspace is the memory that a request borrows.
+// A workspace is the memory that a request borrows. It and its slices fill whole cache
+// lines, since two that shared one would halve the speed of both cores.
 type workspace struct {
 	result  result
 	scratch header.Scratch
+	_       [40]byte
+}
+
+func (l *Limiter) newWorkspace() *workspace {
+	ws := &workspace{result: l.newResult()}
+	ws.result.Grow(8)
+	return ws
 }
 
 func (ws *workspace) newResult() *result {

@@ -13,8 +13,8 @@ import (
 // AddLines adds a line for each of the limits that applies to ask, as it stands today
 // for a caller with nothing of its own.
 func (t *Tally) AddLines(limits []*plan.Limit, ask *plan.Ask, today *calendar.Today) {
-	ttl, n := cmp.Or(ask.HoldFor, HoldTTL), len(limits)+len(ask.Amounts)
-	t.Charges, t.Counts, t.Limits = slices.Grow(t.Charges, n), slices.Grow(t.Counts, n), slices.Grow(t.Limits, n)
+	ttl := cmp.Or(ask.HoldFor, HoldTTL)
+	t.Grow(len(limits) + len(ask.Amounts))
 	for _, l := range limits {
 		amount, held, applies := ask.Of(l)
 		if !applies {
@@ -105,6 +105,11 @@ func (t *Tally) Load(tp *Template, plain bool) (ready bool) {
 	ready = plain && tp.ready && !t.personal
 	t.personal = !plain
 	return ready
+}
+
+// Grow makes space for n more charges.
+func (t *Tally) Grow(n int) {
+	t.Charges, t.Counts, t.Limits = slices.Grow(t.Charges, n), slices.Grow(t.Counts, n), slices.Grow(t.Limits, n)
 }
 
 // Clear removes t's lines, and keeps their memory.
