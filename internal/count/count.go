@@ -34,16 +34,11 @@ func IDOf(r *ledger.Request, c *ledger.Charge) ID {
 func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
 	charges := r.Charges
 	counts := r.Counts[:len(charges)]
-	var usual [12]counter
-	ready := usual[:]
-	if len(charges) > len(usual) {
-		ready = make([]counter, len(charges))
-	}
-	ready = ready[:len(charges)]
+	var ready [8]counter // of the first charges; any others are looked up again
 
 	admitted = true
 	for i := 0; i < len(charges); i++ {
-		c, n, found := &charges[i], &counts[i], &ready[i]
+		c, n, found := &charges[i], &counts[i], counter{}
 		switch c.Kind {
 		case ledger.Window:
 			log := b.Log(r, c, false)
@@ -57,6 +52,9 @@ func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
 		default:
 			read(b, r, c, now, n)
 		}
+		if i < len(ready) {
+			ready[i] = found
+		}
 		if left := Left(c, n); c.Amount > left || i+1 < len(charges) && charges[i+1].Kind >= ledger.Hold {
 			fits, attached := checkLine(b, r, i, left, found.log, now)
 			admitted, i = admitted && fits, i+attached
@@ -67,14 +65,17 @@ func Charge(b Book, r *ledger.Request, now int64) (admitted bool) {
 	}
 
 	for i := range charges {
-		c, n, found := &charges[i], &counts[i], &ready[i]
+		c, n, found := &charges[i], &counts[i], counter{}
+		if i < len(ready) {
+			found = ready[i]
+		}
 		switch {
 		case c.Amount == 0:
 		case c.Kind == ledger.Quota:
 			if found.quota == nil {
 				found.quota = openPeriod(b, r, c, r.Now)
 			}
-			if excess(c, n) > 0 {
+			if c.Amount > c.Max-n.Used && excess(c, n) > 0 {
 				found.quota.addExcess(c, draw(b, r, i), n)
 			}
 			found.quota.add(c, n)

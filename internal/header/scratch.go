@@ -52,17 +52,15 @@ func (s *Scratch) Decimal(n int64) string {
 	if n < 100 {
 		return strconv.FormatInt(n, 10) // which has the small ones ready
 	}
-	var digits [8]byte
-	start, low := s.reserve(len("9223372036854775807")), eightDigits(uint64(n%1e8))
 	if n >= 1e8 {
-		var high [11]byte
-		s.texts.Write(strconv.AppendInt(high[:0], n/1e8, 10))
-	} else {
-		start += bits.TrailingZeros64(low) / 8
+		var digits [20]byte
+		return s.Text(strconv.AppendInt(digits[:0], n, 10))
 	}
-	binary.LittleEndian.PutUint64(digits[:], low|zeros)
+	var digits [8]byte
+	start, word := s.reserve(len(digits)), eightDigits(uint64(n))
+	binary.LittleEndian.PutUint64(digits[:], word|zeros)
 	s.texts.Write(digits[:])
-	return s.texts.String()[start:]
+	return s.texts.String()[start+bits.TrailingZeros64(word)/8:]
 }
 
 const zeros = '0' * 0x0101010101010101

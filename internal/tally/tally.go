@@ -121,17 +121,23 @@ func (t *Tally) Balances(i int) (included, hard Balance) {
 		return endless, endless
 	}
 	a := t.Attachments(i)
-	return balances(c, n, a.Credit, a.Held)
+	included = includedBalance(c, n, a.Credit, a.Held)
+	return included.atLeastZero(), hardBalance(c, n, included).atLeastZero()
 }
 
-// balances is [Tally.Balances] for a limit that is finite.
-func balances(c *ledger.Charge, n *ledger.Count, credit, held int64) (included, hard Balance) {
-	total, left := c.Max+n.Granted+credit, max(0, c.Max-n.Used+n.Overage+n.Granted)+credit-held
-	if c.MaxOverage == ledger.Unlimited {
-		return Balance{total, max(0, left)}, endless
-	}
-	return Balance{total, max(0, left)}, Balance{total + c.MaxOverage, max(0, left+max(0, c.MaxOverage-n.Overage))}
+// includedBalance and hardBalance are for a finite limit. Holds may take them below zero.
+func includedBalance(c *ledger.Charge, n *ledger.Count, credit, held int64) Balance {
+	return Balance{c.Max + n.Granted + credit, max(0, c.Max-n.Included()) + credit - held}
 }
+
+func hardBalance(c *ledger.Charge, n *ledger.Count, included Balance) Balance {
+	if c.MaxOverage == ledger.Unlimited {
+		return Balance{ledger.Unlimited, ledger.Unlimited}
+	}
+	return Balance{included.Total + c.MaxOverage, included.Left + max(0, c.MaxOverage-n.Overage)}
+}
+
+func (b Balance) atLeastZero() Balance { return Balance{b.Total, max(0, b.Left)} }
 
 // Warns reports whether quota i has used so many percent of what it includes. One
 // that includes nothing is pay as you go, and never warns.
@@ -218,7 +224,7 @@ func (t *Tally) Summarize(s *Summary, warnPercent int64) {
 			}
 			continue
 		}
-		included, hard := balances(c, n, credit, 0)
+		included := includedBalance(c, n, credit, 0)
 		if credit = 0; c.Max == ledger.Unlimited {
 			continue
 		}
@@ -233,7 +239,7 @@ func (t *Tally) Summarize(s *Summary, warnPercent int64) {
 		case l.Kind == plan.Monthly && included.Left <= s.Month.Left:
 			s.Month = Pick{i, included}
 		}
-		if hard.Left < s.Tightest.Left || hard.Left == s.Tightest.Left && hard != endless && t.resetAt(i) >= t.resetAt(s.Tightest.Line) {
+		if hard := hardBalance(c, n, included); hard.Left < s.Tightest.Left || hard.Left == s.Tightest.Left && hard != endless && t.resetAt(i) >= t.resetAt(s.Tightest.Line) {
 			s.Tightest = Pick{i, hard}
 		}
 	}
