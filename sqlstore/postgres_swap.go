@@ -17,6 +17,9 @@ import (
 // A row that appears all the same, or a receipt that is fenced, makes the state null
 // and so fails the whole statement.
 //
+// A plan that was made while the table was small scans all of it to delete, so EXISTS
+// skips that where there is nothing to delete.
+//
 // It returns the server's time as row zero, and the rows of the changes that lost.
 const postgresSwap = `
 	WITH clock AS MATERIALIZED (
@@ -38,7 +41,7 @@ const postgresSwap = `
 		UNION ALL SELECT '', '', $10, $11 || string_agg(' ' || c, ''), $12::bigint FROM won HAVING $11 <> '' AND count(*) > 0
 		ON CONFLICT (limiter, account, part) DO UPDATE SET expires = excluded.expires, state = CASE
 			WHEN t.ctid = ANY (ARRAY(SELECT tid FROM won)) OR t.account = '' AND t.part = $10 AND ` + postgresNotFenced + ` THEN excluded.state END),
-	deleted AS (DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT tid FROM won WHERE new = '')))
+	deleted AS (DELETE FROM {table} WHERE EXISTS (SELECT FROM won WHERE new = '') AND ctid = ANY (ARRAY(SELECT tid FROM won WHERE new = '')))
 	SELECT 0, now::text FROM clock
 	UNION ALL SELECT n, stored FROM steps WHERE c = ANY (ARRAY(SELECT c FROM lost))`
 
