@@ -24,6 +24,7 @@ type backend struct {
 	clock    clock
 	losses   losses
 	receipts remote.Receipts
+	slots    remote.Slots
 	alone    chan struct{} // a semaphore of maxAlone
 	pruned   Key           // where pruning has got to
 }
@@ -115,12 +116,12 @@ func (b *backend) swap(ctx context.Context, batch *Batch) error {
 // run sends a batch and finishes its jobs. If one account may be to blame for an
 // error, it halves the batch until that account is alone.
 func (b *backend) run(ctx context.Context, batch *Batch, finish func([]*remote.Job)) {
-	receipt := b.receipts.Next()
+	receipt := b.receipts.In(b.slots.Take())
 	batch.Receipt = receiptRecord(receipt, batch.From)
 	err := b.swap(ctx, batch)
 	conflict, rejected := errors.Is(err, ErrConflict), errors.Is(err, ledger.ErrRejected)
 	if err == nil || batch.Certain && !conflict { // in a conflict, the receipt may be what is locked
-		b.receipts.Reuse(receipt)
+		b.slots.Free(receipt.Slot)
 	}
 	culprit := conflict || rejected && !errors.Is(err, ErrSetup)
 	if half := len(batch.Changes) / 2; culprit && half > 0 {

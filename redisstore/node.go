@@ -33,11 +33,12 @@ const checkEvery = time.Second
 
 // A node is what the store knows about one server.
 type node struct {
+	slots remote.Slots
+
 	mu       sync.Mutex
 	grouping grouping
 	refused  bool      // a command for many accounts
 	checked  time.Time // when its set-up was last found good
-	slots    []string  // for receipts, and not in use
 }
 
 // node returns what is known about the primary at addr. That is empty for
@@ -81,31 +82,12 @@ func (n *node) passedCheck() {
 	n.checked = time.Now()
 }
 
-// takeSlot returns a slot for receipts that no command is using.
-func (n *node) takeSlot() string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if len(n.slots) == 0 {
-		return remote.NewSlot()
-	}
-	slot := n.slots[len(n.slots)-1]
-	n.slots = n.slots[:len(n.slots)-1]
-	return slot
-}
-
-// freeSlot takes back a slot once the fate of its command is certain.
-func (n *node) freeSlot(slot string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.slots = append(n.slots, slot)
-}
-
 // slotOn returns a free slot whose receipt a cluster keeps on the given primary.
 // Slots are random, so one try in three finds one among three primaries.
 func (b *backend) slotOn(ctx context.Context, n *node, primary *redis.Client) (slot string, ok bool) {
 	const tries = 1000
 	for range tries {
-		slot = n.takeSlot()
+		slot = n.slots.Take()
 		if owner, _ := b.cluster.MasterForKey(ctx, receiptsKey(slot)); owner == primary {
 			return slot, true
 		}

@@ -93,7 +93,7 @@ func (b *backend) runOn(ctx context.Context, primary *redis.Client, jobs []*remo
 	case len(fresh) == 0:
 		return
 	case grouping == together:
-		fresh = b.sendAsOne(ctx, b.client, n, b.newCommand(fresh, together, n.takeSlot(), check), finish)
+		fresh = b.sendAsOne(ctx, b.client, n, b.newCommand(fresh, together, n.slots.Take(), check), finish)
 	case grouping == acrossSlots:
 		// The primary's own client follows no redirect. After an ASK, the script would
 		// take an account whose slot is being imported for a new one.
@@ -118,7 +118,7 @@ func (b *backend) sendAsOne(ctx context.Context, client redis.Cmdable, n *node, 
 		return nil
 	}
 	if jobs[0].Outcome != remote.InDoubt {
-		n.freeSlot(c.receipt.Slot)
+		n.slots.Free(c.receipt.Slot)
 	}
 	passedOver := func(job *remote.Job) bool {
 		return job.Outcome == remote.NotApplied && job.Err == nil && !job.Withdrawn()

@@ -201,9 +201,7 @@ func (tr *Tracker) read(ctx context.Context, x *Crossing) (line *tally.Tally, ok
 	now, monotonic := tr.store.Clock.Read()
 	line = new(tally.Tally)
 	line.ResetFor(&x.line, now)
-	for i, l := range x.line.Limits {
-		line.Add(l, &x.line.Charges[i])
-	}
+	line.Append(&x.line)
 	// Only an adjustment can name a closed period, but a store never gives one up, so
 	// in an outage they would pile up.
 	quota := &line.Charges[0]

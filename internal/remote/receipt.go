@@ -13,36 +13,37 @@ type Receipt struct {
 	Seq  uint64 // rises with each batch that uses the slot
 }
 
-// Receipts hands out receipts. A slot serves one batch at a time, and no other
-// after one that is left in doubt.
-type Receipts struct {
-	seq atomic.Uint64
+// Receipts numbers the receipts of one store.
+type Receipts struct{ seq atomic.Uint64 }
 
+// In returns a receipt in a slot that the caller keeps to one batch at a time.
+func (rs *Receipts) In(slot string) Receipt { return Receipt{slot, rs.seq.Add(1)} }
+
+// Slots hands out slots for receipts. A slot serves one batch at a time, and no
+// other after one that is left in doubt.
+type Slots struct {
 	mu   sync.Mutex
 	free []string
 }
 
-// Next returns a receipt in a slot that is not in use.
-func (rs *Receipts) Next() Receipt {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	if len(rs.free) == 0 {
-		return rs.In(NewSlot())
+// Take returns a slot that is not in use.
+func (s *Slots) Take() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.free) == 0 {
+		return NewSlot()
 	}
-	slot := rs.free[len(rs.free)-1]
-	rs.free = rs.free[:len(rs.free)-1]
-	return rs.In(slot)
+	slot := s.free[len(s.free)-1]
+	s.free = s.free[:len(s.free)-1]
+	return slot
 }
 
-// Reuse frees the slot of a receipt from Next, once its batch's fate is certain.
-func (rs *Receipts) Reuse(r Receipt) {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	rs.free = append(rs.free, r.Slot)
+// Free takes back a slot once its batch's fate is certain.
+func (s *Slots) Free(slot string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.free = append(s.free, slot)
 }
-
-// In returns a receipt in a slot that the caller keeps to one batch at a time.
-func (rs *Receipts) In(slot string) Receipt { return Receipt{slot, rs.seq.Add(1)} }
 
 // NewSlot returns a slot that no other process has.
 func NewSlot() string { return rand.Text()[:16] }
