@@ -14,9 +14,8 @@ import (
 )
 
 const (
-	maxAccountBytes = 256
-	maxKeyBytes     = 4 << 10
-	maxGrants       = 64
+	maxKeyBytes = 4 << 10
+	maxGrants   = 64
 )
 
 type digest = ledger.Key
@@ -107,13 +106,22 @@ func (c *Caller) keyDigest() digest {
 	return text.Digest(c.Key)
 }
 
+// keyless returns c as it is kept and shown: with the digest of its key in place of the key.
+func (c *Caller) keyless(known digest) Caller {
+	shown := *c
+	if shown.Key, shown.digest = "", known; known == (digest{}) {
+		shown.digest = c.keyDigest()
+	}
+	return shown
+}
+
 // Check reports all that is wrong with a caller, for use before saving one. That
 // includes what a request would ignore, such as an override of a limit that no plan has. It does
 // not contact the store.
 func (l *Limiter) Check(caller Caller) error {
 	table := l.table.Load()
-	now, _ := l.store.Clock.Read()
-	problems := []error{checkAccount(caller.Account), caller.checkKey()}
+	now, _ := l.engine.Clock.Read()
+	problems := []error{plan.CheckAccount(caller.Account), caller.checkKey()}
 	p := table.Plan(caller.Plan)
 	if p == nil {
 		p = new(plan.Plan)
@@ -131,7 +139,7 @@ func (c *Caller) planIn(table *plan.Table) (*plan.Plan, error) {
 	if err := c.checkKey(); err != nil {
 		return nil, err
 	}
-	if err := checkAccount(c.Account); err != nil {
+	if err := plan.CheckAccount(c.Account); err != nil {
 		return nil, err
 	}
 	if p := table.Plan(c.Plan); p != nil {
@@ -147,16 +155,6 @@ func (c *Caller) unknownPlan() error {
 func (c *Caller) checkKey() error {
 	if len(c.Key) > maxKeyBytes {
 		return errKeyTooLong
-	}
-	return nil
-}
-
-func checkAccount(account string) error {
-	if account == "" {
-		return errors.New("planlimit: the caller's account is empty")
-	}
-	if err := text.Check(account, maxAccountBytes); err != nil {
-		return fmt.Errorf("planlimit: the caller's account %w", err)
 	}
 	return nil
 }

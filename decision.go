@@ -2,10 +2,11 @@ package planlimit
 
 import (
 	"context"
-	"errors"
 	"math"
+	"sync"
 	"time"
 
+	"github.com/planlimit/planlimit/internal/decide"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/tally"
 )
@@ -56,8 +57,8 @@ type Decision struct {
 	// or cancelled. It is what they were told, which this decision replaces.
 	Previous *Decision
 
-	admission *lazyAdmission // what the methods act on
-	innermost *exchange      // where Settle looks for shadow limiters
+	admission *admission // what the methods act on
+	innermost *exchange  // where Settle looks for shadow limiters
 }
 
 // Amounts are amounts by meter.
@@ -87,122 +88,60 @@ type Usage struct {
 	Start, Reset time.Time
 }
 
-// A result is what came of a request. Decisions and responses are made from it alone.
-type result struct {
-	tally.Tally              // the account's charges, and their counts
-	shared      *tally.Tally // those of shared limits, if there are any
-	ask         *plan.Ask
-	plan        *plan.Plan
-	admitted    int64 // when the charges were made, in Unix nanoseconds
-	summary     tally.Summary
-	outcome
-}
-
-// An outcome says why a request is refused. That of an admission is zero, but for counted.
-type outcome struct {
-	reason  *reason
-	blamed  *plan.Limit   // the limit that refused, if one did
-	refused int           // its line, unless it is shared
-	err     error         // the cause, if that is not a limit
-	wait    time.Duration // until the request would fit; 0 if waiting cannot help
-
-	badCaller    bool // so the result has no plan or account
-	counted      bool // the store has answered, so the counts and the summary hold
-	unidentified bool // there is no caller, whom even a shadow needs
-}
-
-func (l *Limiter) newResult() (res result) {
-	res.Limiter, res.Clock = l.name, l.clock
-	return res
-}
-
-// reset readies res for another request. It writes no pointer that it need not, as
-// each costs a barrier while the collector runs.
-func (res *result) reset() {
-	res.StoreTime, res.Degraded, res.counted, res.unidentified = 0, false, false, false
-	if res.reason != nil || res.shared != nil {
-		res.outcome, res.shared = outcome{}, nil
+// FromContext returns the decision for the request that a handler is serving,
+// and so its caller. It needs [WithDecisionInContext], [WithRefunds] or a
+// [Limiter.Route]. Beneath several limiters it prefers the innermost one that
+// is not a shadow.
+func FromContext(ctx context.Context) (d Decision, ok bool) {
+	found := ctx.Value(exchangeKey{})
+	if caller, undecided := found.(*Caller); undecided {
+		return Decision{Caller: *caller}, true
 	}
-}
-
-// blame refuses a request that the store has not admitted.
-func (res *result) blame(ctx context.Context, t *tally.Tally) {
-	if line, wait := t.Blame(); line >= 0 {
-		res.refuseBy(t, line, limitReason(t, line, wait), wait)
-	} else {
-		res.failStore(ctx, tally.Error(errors.New("it refused a request but none of its charges")))
+	innermost, _ := found.(*exchange)
+	chosen := innermost
+	for x := innermost; x != nil && chosen.limiter.shadow; x = x.outer() {
+		chosen = x
 	}
-}
-
-func (res *result) refuseBy(t *tally.Tally, line int, why *reason, wait time.Duration) {
-	res.reason, res.blamed, res.refused, res.wait = why.about(t.Limits[line], t.Charges[line].Label), t.Limits[line], line, wait
-}
-
-// fail refuses a request whose caller or input is no good.
-func (res *result) fail(err error) {
-	res.err, res.reason = err, internalError
-	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal != nil {
-		res.reason, res.wait = refusal.reason(), time.Duration(min(max(refusal.RetryAfter, 0), math.MaxInt32))*time.Second
-	} else if errors.Is(err, ErrMissingKey) {
-		res.reason = missingKey
-	} else if errors.Is(err, ErrInvalidKey) {
-		res.reason = invalidKey
+	if chosen == nil {
+		return Decision{}, false
 	}
-}
-
-// failIdentify refuses a request for which the identify function gave err.
-func (res *result) failIdentify(ctx context.Context, err error, shadow bool) {
-	if res.unidentified, res.badCaller = true, true; ctx.Err() != nil && errors.Is(err, ctx.Err()) && !shadow {
-		res.failStore(ctx, err)
-	} else {
-		res.fail(err)
-	}
-}
-
-// failStore refuses a request that the store did not decide. If its client has gone
-// that is nobody's fault, but it needs an answer, since writing nothing sends a 200.
-func (res *result) failStore(ctx context.Context, err error) {
-	res.reason, res.err, res.wait, res.counted = storeFailed, err, time.Second, false
-	if ctx.Err() != nil {
-		res.reason, res.err = canceled, ctx.Err()
-	}
-}
-
-// holds reports whether the request has holds that end with it, as those of a job do not.
-func (res *result) holds() bool {
-	return res.reason == nil && (res.summary.More && res.Holds() || res.shared != nil && res.shared.Holds()) && res.ask.HoldFor == 0
+	chosen.with(func(res *decide.Result) { chosen.decision(&d, res) })
+	d.admission, d.innermost = &chosen.admission, innermost
+	return d, true
 }
 
 // serves reports whether a request goes on to its handler.
-func (l *Limiter) serves(o *outcome) bool { return o.reason == nil || l.shadow && !o.unidentified }
+func (l *Limiter) serves(res *decide.Result) bool {
+	return res.Cause == decide.None || l.shadow && res.Cause != decide.Unidentified
+}
 
-// decision returns res as a Decision. The caller is from [result.keyless].
-func (l *Limiter) decision(res *result, caller *Caller) (d Decision) {
-	d.Limiter, d.Allowed, d.RetryAfter, d.StoreTime = l.name, l.serves(&res.outcome), res.wait, res.StoreTime
-	d.Err, d.Canceled, d.Degraded = res.err, res.reason == canceled, res.Degraded
-	if res.reason != nil {
-		d.Code = res.reason.code
+// decision fills in d, which is zero, from res.
+func (l *Limiter) decision(d *Decision, res *decide.Result, caller *Caller) {
+	d.Limiter, d.Allowed, d.StoreTime, d.Degraded = l.name, l.serves(res), res.StoreTime, res.Degraded
+	if res.Cause != decide.None {
+		why, wait := reasonOf(res)
+		d.Code, d.RetryAfter, d.Err, d.Canceled = why.code, wait, res.Err, res.Cause == decide.Canceled
 	}
-	if !res.badCaller {
-		d.Caller, d.MaxBatch = *caller, res.maxBatch(caller)
+	if res.Plan != nil {
+		d.Caller, d.MaxBatch = caller.keyless(res.Key), caller.maxBatch(res)
 	}
-	if !res.counted {
-		return d
+	if !res.Counted {
+		return
 	}
-	if res.blamed != nil {
-		d.Limit = res.blamed.Name
-	} else if line := res.summary.Tightest.Line; line >= 0 {
+	if t, line := res.Blamed(); t != nil {
+		d.Limit = t.Limits[line].Name
+	} else if line := res.Summary.Tightest.Line; line >= 0 {
 		d.Limit = res.Limits[line].Name
 	}
-	d.Cost, d.Warning = res.ask.Cost, res.summary.Warning
-	for _, amount := range res.ask.Amounts {
+	d.Cost, d.Warning = res.Ask.Cost, res.Summary.Warning
+	for _, amount := range res.Ask.Amounts {
 		if !amount.Reserved {
 			d.Amounts = d.Amounts.raise(amount.Meter, amount.N)
 		}
 	}
-	d.Usage = make([]Usage, 0, len(res.plan.Limits))
+	d.Usage = make([]Usage, 0, min(len(res.Plan.Limits), len(res.Charges)))
 	for i, limit := range res.Lines() {
-		if _, _, applies := res.ask.Of(limit); !applies {
+		if _, _, applies := res.Ask.Of(limit); !applies {
 			continue
 		}
 		d.Usage = d.Usage[:len(d.Usage)+1]
@@ -212,19 +151,6 @@ func (l *Limiter) decision(res *result, caller *Caller) (d Decision) {
 		} else {
 			d.Overages = d.Overages.raise(limit.Meter, overage)
 		}
-	}
-	return d
-}
-
-// keyless replaces the key of res's caller, a copy that is to be kept, with its digest.
-func (res *result) keyless(caller *Caller) {
-	switch {
-	case res.badCaller:
-		*caller = Caller{}
-	case res.Key != digest{}:
-		caller.Key, caller.digest = "", res.Key
-	default:
-		caller.Key, caller.digest = "", caller.keyDigest()
 	}
 }
 
@@ -239,11 +165,11 @@ func (a Amounts) raise(meter string, n int64) Amounts {
 	return a
 }
 
-func (res *result) maxBatch(caller *Caller) int {
-	if o := caller.override(plan.BatchName, res.Time); o != nil {
+func (c *Caller) maxBatch(res *decide.Result) int {
+	if o := c.override(plan.BatchName, res.Time); o != nil {
 		return int(min(o.Max, math.MaxInt))
 	}
-	return res.plan.MaxBatch
+	return res.Plan.MaxBatch
 }
 
 // describe fills in u from line i.
@@ -259,4 +185,66 @@ func (l *Limiter) describe(u *Usage, t *tally.Tally, i int) {
 	case limit.Kind == plan.Rolling:
 		u.Reset = time.Unix(0, t.Time+int64(n.Reset)).In(l.zone)
 	}
+}
+
+// An admission keeps a result after its request has been decided, so that a route, the
+// handler or a refund can change it.
+type admission struct {
+	limiter *Limiter
+
+	// The part of the caller that the result lacks.
+	overrides []Override
+	grants    []Grant
+	labels    map[string]string
+
+	billedElsewhere bool // by a limiter further out that left no exchange
+
+	running bool // its handler has yet to return, so observers have not heard of it
+	mu      sync.Mutex
+	live    *workspace // nil while the result is packed
+	packed  decide.Packed
+}
+
+// keep makes a stand for the result in ws, which it takes over.
+func (a *admission) keep(l *Limiter, ws *workspace, caller *Caller) {
+	a.limiter, a.overrides, a.grants, a.labels = l, caller.Overrides, caller.Grants, caller.Labels
+	if ws.Key == (digest{}) && ws.Plan != nil {
+		ws.Key = caller.keyDigest()
+	}
+	a.live = ws
+}
+
+// pack gives the workspace back, if the result can do without it.
+func (a *admission) pack() {
+	if ws := a.live; ws.Pack(&a.packed) {
+		a.live = nil
+		a.limiter.workspaces.Put(ws)
+	}
+}
+
+// with calls f with a locked. f must not call the application, which may call FromContext.
+func (a *admission) with(f func(*decide.Result)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.live == nil {
+		a.live = a.limiter.borrow()
+		a.live.Unpack(&a.packed)
+	}
+	if f(&a.live.Result); !a.running {
+		a.pack()
+	}
+}
+
+func (a *admission) caller(res *decide.Result) Caller {
+	if res.Plan == nil {
+		return Caller{}
+	}
+	return Caller{
+		Account: res.Account, Plan: res.Plan.Name, BillingAnchor: res.Anchor, Anonymous: res.Anonymous, digest: res.Key,
+		Overrides: a.overrides, Grants: a.grants, Labels: a.labels,
+	}
+}
+
+func (a *admission) decision(d *Decision, res *decide.Result) {
+	a.limiter.decision(d, res, new(a.caller(res)))
 }

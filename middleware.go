@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/planlimit/planlimit/internal/body"
-	"github.com/planlimit/planlimit/internal/events"
+	"github.com/planlimit/planlimit/internal/decide"
 	"github.com/planlimit/planlimit/internal/header"
 	"github.com/planlimit/planlimit/internal/status"
 	"github.com/planlimit/planlimit/internal/tally"
@@ -32,11 +32,13 @@ func (l *Limiter) mustServeHTTP() {
 }
 
 // Handler decides each request, sets the limit headers, and then calls next or
-// writes a refusal. Every pass through it charges, so mount it once. No method
-// or header gets a request past it, so CORS middleware goes outside.
+// writes a refusal. No method or header gets a request past it, so CORS middleware
+// goes outside. Beneath itself or one of this limiter's routes, it passes on a request
+// whose account has been charged for the same response.
 func (l *Limiter) Handler(next http.Handler) http.Handler {
 	l.mustServeHTTP()
-	if !l.shadow && !l.inContext {
+	l.mounts.AddHandler()
+	if !l.shadow && !l.inContext && !billsWithoutContext.Load() {
 		billsWithoutContext.Store(true)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -69,7 +71,8 @@ func (l *Limiter) Route(opts ...RouteOption) func(http.Handler) http.Handler {
 	if !slices.ContainsFunc(l.routes, rt.ask.Equal) {
 		l.routes = append(l.routes, &rt.ask)
 	}
-	l.hasRoutes.Store(true)
+	l.mounts.AddRoute()
+	l.changeable.Store(true)
 
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -86,6 +89,14 @@ func (l *Limiter) Route(opts ...RouteOption) func(http.Handler) http.Handler {
 func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
 	ctx := r.Context()
 	caller, err := l.identify(r)
+	if err == nil && l.mounts.MayNest() {
+		h := w.Header()
+		if !l.mounts.Enter(h, caller.Account) {
+			next.ServeHTTP(w, r)
+			return
+		}
+		defer l.mounts.Leave(h)
+	}
 	var buffer *body.Buffer
 	if err == nil && rt.readsBody() {
 		r, buffer = l.bodies.New(r, caller.Account, rt.maxBody)
@@ -93,46 +104,54 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 		rt = rt.forRequest(r, buffer, &caller)
 	}
 
-	// A handler that settles a shadow further out means to settle this limiter too.
-	outer := innermostExchange(ctx)
-	changeable := l.inContext || l.hasRoutes.Load() || outer != nil && outer.limiter.shadow
-	var open *events.Open
-	if changeable && l.events != nil {
-		open = new(events.Open)
+	ws, changeable := l.borrow(), l.changeable.Load() || beneathShadow(ctx)
+	res := &ws.Result
+	if changeable {
+		res.Open()
 	}
-	ws := l.workspaces.Get().(*workspace)
-	res := ws.newResult()
 	if err != nil {
-		res.failIdentify(ctx, err, l.shadow)
+		l.failIdentify(ctx, res, err)
 	} else {
-		l.decide(ctx, res, &caller, rt, open)
+		l.decide(ctx, res, &caller, rt)
 	}
 
-	if l.serves(&res.outcome) && (changeable || res.holds()) {
-		x := &exchange{Context: ctx, outer: outer, billedElsewhere: l.shadow && mayBeBilled(w)}
-		if x.request = *r.WithContext(x); x.keep(l, res, &caller, open) {
-			x.needsEnd.Store(true)
+	if l.serves(res) && (changeable || res.Holds()) {
+		x := &exchange{Context: ctx}
+		x.request, x.running, x.billedElsewhere = *r.WithContext(x), true, l.shadow && mayBeBilled(w)
+		l.respond(w, r, ws)
+		x.keep(l, ws, &caller)
+		x.pack()
+		if x.serve(w, next, rt, buffer); x.request.Pattern != r.Pattern {
+			r.Pattern = x.request.Pattern // as a ServeMux beneath would have set it, for middleware further out
 		}
-		l.respond(w, r, res, &ws.scratch)
-		l.workspaces.Put(ws)
-		x.serve(w, next, rt, buffer)
 		return
 	}
 
 	// Nothing can change this request's charges, so it leaves no trace and allocates nothing.
 	if l.observers != nil {
-		open.Close()
-		res.keyless(&caller)
-		if res.reason == nil {
-			l.noteCrossings(&res.Tally, &caller)
-		}
-		l.report(ctx, new(l.decision(res, &caller)))
+		l.observe(ctx, res, &caller)
 	}
-	served := l.respond(w, r, res, &ws.scratch)
+	served := l.respond(w, r, ws)
 	l.workspaces.Put(ws)
 	if served {
 		next.ServeHTTP(w, r)
 	}
+}
+
+// failIdentify refuses a request for which the identify function gave err.
+func (l *Limiter) failIdentify(ctx context.Context, res *decide.Result, err error) {
+	if res.Plan = nil; ctx.Err() != nil && errors.Is(err, ctx.Err()) && !l.shadow {
+		res.FailStore(ctx, err)
+	} else {
+		res.Cause, res.Err = decide.Unidentified, err
+	}
+}
+
+// beneathShadow reports whether a handler may settle a shadow further out, by which it
+// means to settle this limiter too.
+func beneathShadow(ctx context.Context) bool {
+	x := innermostExchange(ctx)
+	return x != nil && x.limiter.shadow
 }
 
 // billsWithoutContext is set once this process has a Handler that leaves no exchange.
@@ -150,12 +169,7 @@ type exchange struct {
 	context.Context
 	request http.Request
 	watcher status.Watcher
-
-	lazyAdmission
-	outer           *exchange // of a limiter mounted further out
-	billedElsewhere bool      // by a limiter further out that has no exchange
-	ended           atomic.Bool
-	needsEnd        atomic.Bool // it may have holds or observers
+	admission
 }
 
 // exchangeKey finds an *exchange or, in a PerRequest function, a *Caller.
@@ -173,67 +187,122 @@ func innermostExchange(ctx context.Context) *exchange {
 	return x
 }
 
+// outer returns the exchange of a limiter that is mounted further out, or nil.
+func (x *exchange) outer() *exchange { return innermostExchange(x.Context) }
+
 // exchangeIn returns l's exchange for the request with that context, or nil.
 func (l *Limiter) exchangeIn(ctx context.Context) *exchange {
 	x := innermostExchange(ctx)
 	for x != nil && x.limiter != l {
-		x = x.outer
+		x = x.outer()
 	}
 	return x
 }
 
-// serve calls next, and ends the admission however next ends.
+// serve calls next, and ends the request however next ends.
 func (x *exchange) serve(w http.ResponseWriter, next http.Handler, rt *route, buffer *body.Buffer) {
-	l, ctx := x.limiter, x.Context
-	if l.refund != nil {
+	refunds := x.limiter.refund
+	if refunds != nil {
 		x.watcher.ResponseWriter = w
 		w = x.watcher.Writer()
 	}
 	sent := http.StatusInternalServerError // unless next returns
 	defer func() {
-		x.ended.Store(true)
 		// Hanging up makes many handlers fail, so it must not earn a refund.
-		refund := l.refund != nil && l.refund(sent) && !errors.Is(ctx.Err(), context.Canceled)
-		if refund || x.needsEnd.Load() {
-			x.get().end(ctx, refund)
-		}
+		x.end(refunds != nil && refunds(sent) && !errors.Is(x.Err(), context.Canceled))
 	}()
 	x.pass(w, &x.request, next, rt, buffer)
-	if l.refund != nil {
-		sent = x.watcher.Status(ctx)
+	if refunds != nil {
+		sent = x.watcher.Status(x.Context)
 	}
 }
 
-// serveAgain decides an admitted request anew for a route, with the options of both.
-func (x *exchange) serveAgain(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
-	x.needsEnd.Store(true)
-	a := x.get()
-	if asked := a.asked(); asked != &x.limiter.plain.ask {
-		rt = newRoute(asked, rt.opts)
+// end refunds the request or charges what it still holds, and tells observers.
+func (x *exchange) end(refund bool) {
+	l := x.limiter
+	x.mu.Lock()
+	busy := refund || x.live != nil || l.observers != nil
+	x.running = busy
+	x.mu.Unlock()
+	if !busy {
+		return
 	}
+	var d Decision
+	x.change(x.Context, func(ctx context.Context, res *decide.Result) {
+		if x.running = false; refund {
+			res.GiveBack(ctx, tally.Quotas)
+		} else {
+			res.ChargeReserved(ctx)
+		}
+		if res.Close(); l.observers != nil {
+			x.decision(&d, res)
+		}
+	})
+	l.report(x.Context, &d)
+}
+
+// serveAgain gives an admitted request's charges back, and decides it anew with the
+// options of both routes.
+func (x *exchange) serveAgain(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
+	l := x.limiter
+	var caller Caller
+	x.with(func(res *decide.Result) {
+		if caller = x.caller(res); res.Ask != &l.plain.ask {
+			rt = newRoute(res.Ask, rt.opts)
+		}
+	})
 	var buffer *body.Buffer
 	if rt.readsBody() {
-		r, buffer = x.limiter.bodies.New(r, a.caller.Account, rt.maxBody)
+		r, buffer = l.bodies.New(r, caller.Account, rt.maxBody)
 		defer buffer.Free()
-		rt = rt.forRequest(r, buffer, &a.caller)
+		rt = rt.forRequest(r, buffer, &caller)
 	}
-	if !a.decideAgain(r.Context(), rt, &x.ended) || a.respond(w, r, true) {
+	var differs, late bool
+	x.change(r.Context(), func(ctx context.Context, res *decide.Result) {
+		differs, late = res.Cause == decide.None && (rt.err != nil || !rt.ask.Equal(res.Ask)), !x.running
+		if differs && !late && res.Withdraw(ctx) {
+			l.decide(ctx, res, &caller, rt)
+			res.Key = caller.digest
+		}
+	})
+	switch {
+	case differs && late && !l.shadow: // a timeout has answered, and the handler runs on
+		l.refuse(w, r, &answer{reason: unavailable}, new(header.Scratch))
+	case !differs || x.respondAgain(w, r):
 		x.pass(w, r, next, rt, buffer)
 	}
 }
 
 // pass gives an admitted request to next, unless it is a batch that is no good.
 func (x *exchange) pass(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, buffer *body.Buffer) {
-	if rt.records != nil {
-		a := x.get()
-		if maxBatch, admitted := a.batchSize(); admitted {
-			if refusal := rt.inspect(r, buffer, maxBatch); refusal != nil {
-				if a.revoke(r.Context(), refusal); !a.respond(w, r, true) {
-					return
-				}
-			}
-		}
+	if rt.records == nil || x.admitsBatch(w, r, rt, buffer) {
+		buffer.HandOver(r)
+		next.ServeHTTP(w, r)
 	}
-	buffer.HandOver(r)
-	next.ServeHTTP(w, r)
+}
+
+// admitsBatch counts the records of an admitted request, and refuses it if need be. Unless
+// the fault is the client's, not even rolling limits then keep the call.
+func (x *exchange) admitsBatch(w http.ResponseWriter, r *http.Request, rt *route, buffer *body.Buffer) bool {
+	maxBatch := -1 // for a request that only a shadow has let through
+	x.with(func(res *decide.Result) {
+		if res.Cause == decide.None {
+			maxBatch = new(x.caller(res)).maxBatch(res)
+		}
+	})
+	if maxBatch < 0 {
+		return true
+	}
+	refusal, reach := rt.inspect(r, buffer, maxBatch), tally.Quotas
+	if refusal == nil {
+		return true
+	}
+	if refusal.RetryAfter > 0 {
+		reach = tally.Everything
+	}
+	x.change(r.Context(), func(ctx context.Context, res *decide.Result) {
+		res.GiveBack(ctx, reach)
+		res.Fail(refusal)
+	})
+	return x.respondAgain(w, r)
 }

@@ -78,13 +78,6 @@ func TestPlainPathPassesOnTheSameRequestAndWriter(t *testing.T) {
 	assert.Equal(t, http.StatusTeapot, w.Code)
 }
 
-func TestEachPassThroughHandlerCharges(t *testing.T) {
-	g := newRig(t, onePlan(planlimit.PerMonth(10)), planlimit.WithDecisionInContext())
-	g.handler = g.Handler(g.handler)
-	g.get()
-	g.assertUsed("month", 2, 0)
-}
-
 func TestKeysShareTheirAccountsQuota(t *testing.T) {
 	g := newRig(t, onePlan(planlimit.PerSecond(2).PerKey(), planlimit.PerMonth(7)))
 	for _, key := range []string{"a", "b", ""} {

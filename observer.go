@@ -3,6 +3,7 @@ package planlimit
 import (
 	"context"
 
+	"github.com/planlimit/planlimit/internal/decide"
 	"github.com/planlimit/planlimit/internal/events"
 	"github.com/planlimit/planlimit/internal/tally"
 )
@@ -46,33 +47,32 @@ const (
 	EventGrantsUsedUp EventKind = "grants_used_up" // nothing of them is left
 )
 
-// noteCrossings keeps the thresholds that t, which the store has just applied, has
-// crossed. The caller is without its key.
-func (l *Limiter) noteCrossings(t *tally.Tally, caller *Caller) []*events.Crossing {
-	if l.events == nil {
-		return nil
-	}
-	crossings := events.Crossings(t, l.warnPercent)
-	for _, x := range crossings {
-		e := Event{Kind: EventKind(x.Kind), Limiter: l.name, Caller: *caller}
-		x.Send = func(ctx context.Context, line *tally.Tally) {
-			e := e
-			l.describe(&e.Usage, line, 0)
-			for _, o := range l.observers {
-				if o.Event != nil {
-					o.Event(ctx, e)
-				}
+// note has the events sent of the thresholds that res has crossed, once they are certain.
+func (l *Limiter) note(res *decide.Result, caller *Caller) {
+	known := caller.keyless(res.Key)
+	res.Note(func(ctx context.Context, kind events.Kind, quota *tally.Tally) {
+		e := Event{Kind: EventKind(kind), Limiter: l.name, Caller: known}
+		l.describe(&e.Usage, quota, 0)
+		for _, o := range l.observers {
+			if o.Event != nil {
+				o.Event(ctx, e)
 			}
 		}
-		l.events.Note(x)
-	}
-	return crossings
+	})
+}
+
+// observe reports a request that nothing can change any more.
+func (l *Limiter) observe(ctx context.Context, res *decide.Result, caller *Caller) {
+	var d Decision
+	res.Close()
+	l.decision(&d, res, caller)
+	l.report(ctx, &d)
 }
 
 // report tells observers of a request that has ended, and of the events that are now due.
 func (l *Limiter) report(ctx context.Context, d *Decision) {
-	if l.events != nil {
-		l.events.Check(ctx, d.Caller.Account)
+	if l.engine.Events != nil {
+		l.engine.Events.Check(ctx, d.Caller.Account)
 	}
 	for _, o := range l.observers {
 		if o.Decision != nil {

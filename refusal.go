@@ -3,12 +3,15 @@ package planlimit
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/planlimit/planlimit/internal/decide"
 	"github.com/planlimit/planlimit/internal/header"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/tally"
@@ -91,10 +94,30 @@ var (
 	notAllowed    = newReason(CodeNotAllowed, http.StatusForbidden, "Your plan does not allow this request.")
 	missingKey    = newReason(CodeMissingKey, http.StatusUnauthorized, "An API key is required.")
 	invalidKey    = newReason(CodeInvalidKey, http.StatusUnauthorized, "The API key is not valid.")
-	storeFailed   = newReason(CodeUnavailable, http.StatusServiceUnavailable, "The service is unavailable. Please try again.")
-	canceled      = new(*storeFailed) // the same answer, but no outage
+	unavailable   = newReason(CodeUnavailable, http.StatusServiceUnavailable, "The service is unavailable. Please try again.")
 	internalError = newReason(CodeInternal, http.StatusInternalServerError, "Something went wrong on our side.")
 )
+
+// reasonOf returns why res is refused, and the wait until it would not be.
+func reasonOf(res *decide.Result) (*reason, time.Duration) {
+	switch t, line := res.Blamed(); {
+	case res.Cause == decide.Impossible:
+		return notAllowed, 0
+	case t != nil:
+		return limitReason(t, line, res.Wait), res.Wait
+	case res.Cause == decide.StoreFailed, res.Cause == decide.Canceled:
+		return unavailable, res.Wait
+	}
+	switch refusal, _ := errors.AsType[*Refusal](res.Err); {
+	case refusal != nil:
+		return refusal.reason(), time.Duration(min(max(refusal.RetryAfter, 0), math.MaxInt32)) * time.Second
+	case errors.Is(res.Err, ErrMissingKey):
+		return missingKey, 0
+	case errors.Is(res.Err, ErrInvalidKey):
+		return invalidKey, 0
+	}
+	return internalError, 0
+}
 
 // limitReason returns why a line has refused.
 func limitReason(t *tally.Tally, line int, wait time.Duration) *reason {

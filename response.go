@@ -1,21 +1,16 @@
 package planlimit
 
 import (
-	"context"
-	"encoding/binary"
-	"encoding/hex"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httputil"
-	"net/url"
-	"slices"
 	"strconv"
+	"time"
 
 	"github.com/planlimit/planlimit/internal/calendar"
+	"github.com/planlimit/planlimit/internal/decide"
 	"github.com/planlimit/planlimit/internal/header"
 	"github.com/planlimit/planlimit/internal/plan"
-	"github.com/planlimit/planlimit/internal/tally"
 )
 
 // Headers is a set of header families, for [WithHeaders].
@@ -38,99 +33,78 @@ const (
 // read limits and refusals. Given plans, it adds those of their meters, concurrency
 // limits and grants.
 func HeaderNames(plans ...Plans) []string {
-	more := map[string]bool{}
+	var limits []*plan.Limit
 	for _, table := range plans {
-		more[header.Grants] = true
 		for _, p := range table {
 			for _, limit := range p.Limits {
-				if h := plan.Compile(limit.spec).Headers; h != nil && !limit.spec.Shared {
-					more[h.Limit], more[h.Remaining], more[h.Reset], more[h.Grants] = true, true, true, true
-				}
+				limits = append(limits, plan.Compile(limit.spec))
 			}
 		}
 	}
-	delete(more, "")
-	return append(header.Names(), slices.Sorted(maps.Keys(more))...)
+	return header.Names(limits)
 }
 
 // respond sets the limit headers and, unless the request is served, writes its refusal.
-func (l *Limiter) respond(w http.ResponseWriter, r *http.Request, res *result, s *header.Scratch) (served bool) {
-	if l.setHeaders(w.Header(), res, s); res.reason == nil {
+func (l *Limiter) respond(w http.ResponseWriter, r *http.Request, ws *workspace) (served bool) {
+	if l.setHeaders(w.Header(), &ws.Result, &ws.scratch); ws.Cause == decide.None {
 		return true
 	}
-	return l.refuse(w, r, new(l.answer(res)), s)
+	return l.refuse(w, r, new(l.answer(&ws.Result)), &ws.scratch)
 }
 
-func (l *Limiter) setHeaders(h http.Header, res *result, s *header.Scratch) {
-	if !res.counted || l.shadow {
-		return
+// respond is [Limiter.respond] for a kept result.
+func (a *admission) respond(w http.ResponseWriter, r *http.Request) (served bool) {
+	var answer answer
+	h := w.Header()
+	a.with(func(res *decide.Result) {
+		a.limiter.setHeaders(h, res, &a.live.scratch)
+		answer = a.limiter.answer(res)
+	})
+	if answer.reason == nil {
+		return true
 	}
-	summary := &res.summary
-	if res.blamed != nil && !res.blamed.Shared {
-		_, hard := res.Balances(res.refused)
-		summary.Tightest = tally.Pick{Line: res.refused, Balance: hard}
-	}
-	if l.headers&XHeaders != 0 {
-		s.SetX(h, &res.Tally, summary)
-	}
-	if l.headers&IETFHeaders != 0 {
-		s.SetIETF(h, &res.Tally)
-	}
-	if l.headers == 0 || summary.Tightest.Line < 0 && (summary.Month.Line < 0 || l.headers&XHeaders == 0) {
-		header.MarkCounted(h, &res.Tally)
-	}
+	ws := a.limiter.borrow()
+	defer a.limiter.workspaces.Put(ws)
+	return a.limiter.refuse(w, r, &answer, &ws.scratch)
 }
 
-// respond is [Limiter.respond] for a, whose request may have had headers already.
-func (a *admission) respond(w http.ResponseWriter, r *http.Request, again bool) (served bool) {
-	l := a.limiter
-	if again && !l.shadow {
+// respondAgain is respond for a request that has the headers of an earlier decision.
+func (a *admission) respondAgain(w http.ResponseWriter, r *http.Request) (served bool) {
+	if !a.limiter.shadow {
 		header.RemoveLimits(w.Header())
 	}
-	ws := l.workspaces.Get().(*workspace)
-	defer l.workspaces.Put(ws)
-	a.mu.Lock()
-	l.setHeaders(w.Header(), &a.result, &ws.scratch)
-	answer := l.answer(&a.result)
-	a.mu.Unlock()
-	return answer.reason == nil || l.refuse(w, r, &answer, &ws.scratch)
+	return a.respond(w, r)
 }
 
-// An answer is what it takes to write a refusal.
+func (l *Limiter) setHeaders(h http.Header, res *decide.Result, s *header.Scratch) {
+	if res.Counted && !l.shadow {
+		s.Set(h, &res.Tally, &res.Summary, l.headers&XHeaders != 0, l.headers&IETFHeaders != 0)
+	}
+}
+
+// An answer is what it takes to write a refusal. That of an admission is zero.
 type answer struct {
-	outcome
+	reason   *reason
+	wait     time.Duration
 	violated []string
+	fault    error // unless nil, is logged
+	served   bool  // all the same, by a shadow
 }
 
-func (l *Limiter) answer(res *result) answer {
-	a := answer{outcome: res.outcome}
-	if res.blamed != nil && l.format != nil {
-		a.violated = res.violated()
+func (l *Limiter) answer(res *decide.Result) (a answer) {
+	if res.Cause == decide.None {
+		return a
 	}
-	return a
-}
-
-func (res *result) violated() (names []string) {
-	if res.blamed != nil && res.blamed.Shared {
-		return []string{res.blamed.Name}
+	a.reason, a.wait = reasonOf(res)
+	if a.served = l.serves(res); a.reason == internalError || res.Cause == decide.StoreFailed {
+		a.fault = res.Err
 	}
-	for i, limit := range res.Lines() {
-		if res.counted && res.Refused(i) {
-			names = append(names, limit.Name)
+	if t, line := res.Blamed(); t != nil {
+		if a.reason = a.reason.about(t.Limits[line], t.Charges[line].Label); l.format != nil {
+			a.violated = res.Violated()
 		}
 	}
-	return names
-}
-
-// refuse logs a failure and, unless the request is served, writes its refusal.
-func (l *Limiter) refuse(w http.ResponseWriter, r *http.Request, a *answer, s *header.Scratch) (served bool) {
-	if a.reason == storeFailed || a.reason == internalError {
-		l.log.Error(r.Context(), "planlimit: a request could not be decided", a.err)
-	}
-	if served = l.serves(&a.outcome); !served {
-		l.writeRefusal(w, r, a, l.format, s)
-	}
-	return served
+	return a
 }
 
 // JavaScript timers overflow soon after this many seconds and fire at once, so
@@ -145,21 +119,27 @@ func (a *answer) refusal(id string) Refusal {
 	return Refusal{Status: why.status, Code: why.code, Message: why.message, RetryAfter: retryAfter, RequestID: id, Violated: a.violated}
 }
 
-func (l *Limiter) writeRefusal(w http.ResponseWriter, r *http.Request, a *answer, format Format, s *header.Scratch) {
-	h, refusal := w.Header(), a.refusal(l.refusalID(r.Context(), s))
-	if refusal.RetryAfter > 0 {
-		h[header.RetryAfter] = s.Value(s.Decimal(refusal.RetryAfter))
+// refuse logs a fault and, unless the request is served, writes its refusal.
+func (l *Limiter) refuse(w http.ResponseWriter, r *http.Request, a *answer, s *header.Scratch) (served bool) {
+	if a.fault != nil {
+		l.engine.Log.Error(r.Context(), "planlimit: a request could not be decided", a.fault)
 	}
-	h[header.RequestID] = s.Value(refusal.RequestID)
-	h["Cache-Control"] = s.Value("no-store")
-	if a.reason == invalidKey {
+	if a.served {
+		return true
+	}
+	var id string
+	if l.requestID != nil {
+		id = l.requestID(r.Context())
+	}
+	h, refusal := w.Header(), a.refusal(s.SafeID(id))
+	if s.SetRefusal(h, refusal.RetryAfter, refusal.RequestID); a.reason == invalidKey {
 		h["Www-Authenticate"] = s.Value(`Bearer realm="api", error="invalid_token"`)
 	} else if refusal.Status == http.StatusUnauthorized {
 		h["Www-Authenticate"] = s.Value(`Bearer realm="api"`)
 	}
-	if format != nil {
-		format(w, r, refusal)
-		return
+	if l.format != nil {
+		l.format(w, r, refusal)
+		return false
 	}
 
 	s.Buffer = append(s.Buffer[:0], a.reason.bodyHead...)
@@ -170,21 +150,7 @@ func (l *Limiter) writeRefusal(w http.ResponseWriter, r *http.Request, a *answer
 	h["Content-Type"] = s.Value("application/json")
 	w.WriteHeader(refusal.Status)
 	_, _ = w.Write(s.Buffer) // it fails only if the client has gone
-}
-
-// refusalID returns an id that needs no escaping in a header, JSON or HTML.
-func (l *Limiter) refusalID(ctx context.Context, s *header.Scratch) string {
-	if l.requestID != nil {
-		if id := l.requestID(ctx); id != "" {
-			const maxBytes = 128
-			id = (&url.URL{Path: id[:min(len(id), maxBytes)]}).EscapedPath()
-			return id[:min(len(id), maxBytes)]
-		}
-	}
-	var random [8]byte
-	binary.LittleEndian.PutUint64(random[:], rand.Uint64())
-	s.Buffer = hex.AppendEncode(append(s.Buffer[:0], "req_"...), random[:6])
-	return s.Text(s.Buffer)
+	return false
 }
 
 // Respond does for a decision from [Limiter.Decide] what the middleware does. It sets
@@ -194,44 +160,30 @@ func (d Decision) Respond(w http.ResponseWriter, r *http.Request) (served bool) 
 	if d.admission == nil {
 		return d.Allowed
 	}
-	return d.admission.get().respond(w, r, false)
+	return d.admission.respond(w, r)
 }
 
 // Describe is [Decision.Respond] for another protocol, such as gRPC. It returns the
 // limit headers, with Retry-After, and the refusal, which is nil if the call is served.
-func (d Decision) Describe() (http.Header, *Refusal) {
-	h := http.Header{}
-	if d.admission == nil {
+func (d Decision) Describe() (h http.Header, refusal *Refusal) {
+	h, a := http.Header{}, d.admission
+	if a == nil {
 		return h, nil
 	}
-	a := d.admission.get()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.limiter.setHeaders(h, &a.result, new(header.Scratch)); a.limiter.serves(&a.outcome) {
-		maps.DeleteFunc(h, func(_ string, values []string) bool { return values == nil })
-		return h, nil
-	}
-	refusal := (&answer{a.outcome, a.violated()}).refusal("")
-	if refusal.RetryAfter > 0 {
+	a.with(func(res *decide.Result) {
+		if a.limiter.setHeaders(h, res, &a.live.scratch); !a.limiter.serves(res) {
+			refusal = new(new(a.limiter.answer(res)).refusal(""))
+			refusal.Violated = res.Violated()
+		}
+	})
+	if refusal != nil && refusal.RetryAfter > 0 {
 		h.Set(header.RetryAfter, strconv.FormatInt(refusal.RetryAfter, 10))
 	}
-	return h, &refusal
+	maps.DeleteFunc(h, func(_ string, values []string) bool { return values == nil })
+	return h, refusal
 }
 
 // KeepHeaders returns a copy of proxy to mount beneath a limiter. Its responses have
 // the limiter's headers, once. A bare proxy adds those of the upstream service to
 // them, and after a 100 Continue or 103 Early Hints loses all that middleware has set.
-func KeepHeaders(proxy *httputil.ReverseProxy) http.Handler {
-	own, modify := *proxy, proxy.ModifyResponse
-	own.ModifyResponse = func(resp *http.Response) error {
-		if header.RemoveLimits(resp.Header); modify != nil {
-			return modify(resp)
-		}
-		return nil
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		keeper := header.NewKeeper(w)
-		own.ServeHTTP(keeper, r)
-		keeper.Header() // in case an ErrorHandler has written nothing
-	})
-}
+func KeepHeaders(proxy *httputil.ReverseProxy) http.Handler { return header.Keep(proxy) }

@@ -116,9 +116,7 @@ func (rt *route) forRequest(r *http.Request, buffer *body.Buffer, caller *Caller
 	own := new(*rt)
 	own.ask, own.perRequest, own.templates = rt.ask.Clone(), slices.Clip(rt.perRequest), nil
 	if own.perRequest != nil {
-		known := *caller
-		known.Key, known.digest = "", caller.keyDigest()
-		r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, &known))
+		r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, new(caller.keyless(digest{}))))
 	}
 	for i := 0; i < len(own.perRequest) && own.err == nil; i++ {
 		var opts []RouteOption

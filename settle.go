@@ -1,39 +1,16 @@
 package planlimit
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"maps"
+	"time"
 
+	"github.com/planlimit/planlimit/internal/decide"
+	"github.com/planlimit/planlimit/internal/events"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/tally"
 )
-
-// FromContext returns the decision for the request that a handler is serving,
-// and so its caller. It needs [WithDecisionInContext], [WithRefunds] or a
-// [Limiter.Route]. Beneath several limiters it prefers the innermost one that
-// is not a shadow.
-func FromContext(ctx context.Context) (Decision, bool) {
-	found := ctx.Value(exchangeKey{})
-	if caller, undecided := found.(*Caller); undecided {
-		return Decision{Caller: *caller}, true
-	}
-	innermost, _ := found.(*exchange)
-	chosen := innermost
-	for x := innermost; x != nil && chosen.limiter.shadow; x = x.outer {
-		chosen = x
-	}
-	if chosen == nil {
-		return Decision{}, false
-	}
-	a := chosen.get()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	d := a.limiter.decision(&a.result, &a.caller)
-	d.admission, d.innermost = &chosen.lazyAdmission, innermost
-	return d, true
-}
 
 // Settle sets the true cost of an admitted request, once that is known. The difference
 // goes to the period that admitted the request, and may carry usage past a limit, but
@@ -53,8 +30,8 @@ func (d Decision) Settle(ctx context.Context, cost int64) error {
 	if err := plan.CheckCost(cost); err != nil {
 		return err
 	}
-	return d.settle(ctx, func(a *admission) (*plan.Ask, error) {
-		ask := a.ask.Used()
+	return d.settle(ctx, func(_ *admission, res *decide.Result) (*plan.Ask, error) {
+		ask := res.Ask.Used()
 		ask.Cost = cost
 		return ask, nil
 	})
@@ -64,8 +41,8 @@ func (d Decision) Settle(ctx context.Context, cost int64) error {
 // cost, stay as they were asked for, or as in an earlier try that the store failed.
 // So a deferred SettleAll(ctx, nil) ends a call as the return of a handler does.
 func (d Decision) SettleAll(ctx context.Context, amounts Amounts) error {
-	return d.settle(ctx, func(a *admission) (*plan.Ask, error) {
-		ask, table := cmp.Or(a.used, a.ask).Used(), a.limiter.table.Load()
+	return d.settle(ctx, func(a *admission, res *decide.Result) (*plan.Ask, error) {
+		ask, table := res.Used(), a.limiter.table.Load()
 		for meter, n := range amounts {
 			// The request's own meters were known when it was admitted.
 			if ask.Amount(meter) == nil || !plan.ValidCount(n) {
@@ -75,8 +52,8 @@ func (d Decision) SettleAll(ctx context.Context, amounts Amounts) error {
 			}
 			ask.SetAmount(plan.Amount{Meter: meter, N: n})
 		}
-		if len(ask.Amounts) > len(a.ask.Amounts) {
-			return ask, a.extend(&a.result, ask)
+		if len(ask.Amounts) > len(res.Ask.Amounts) {
+			return ask, res.Extend(ask, a.personalizer(res))
 		}
 		return ask, nil
 	})
@@ -85,22 +62,77 @@ func (d Decision) SettleAll(ctx context.Context, amounts Amounts) error {
 // Cancel is [Decision.Settle] for work that was not done: the cost and every meter are
 // settled at zero. Limits on calls keep the call.
 func (d Decision) Cancel(ctx context.Context) error {
-	return d.settle(ctx, func(a *admission) (*plan.Ask, error) { return a.ask.Zero(), nil })
+	return d.settle(ctx, func(_ *admission, res *decide.Result) (*plan.Ask, error) { return res.Ask.Zero(), nil })
+}
+
+// ErrSettled is the error of settling, cancelling or resuming what has already been
+// settled, cancelled or refunded.
+var ErrSettled = tally.ErrSettled
+
+// HoldFor makes a request a job, which outlives it and even the process. Its holds
+// last for d, whatever becomes of the request, and then lapse unbilled. Keep
+// [Decision.Token] with the job, to settle or cancel it through [Limiter.Resume].
+// That works until a day after d, so a job that runs late is still billed.
+func HoldFor(d time.Duration) RouteOption {
+	return func(rt *route) {
+		if rt.ask.HoldFor = d; d == 0 {
+			rt.ask.HoldFor = -1 // which is refused, where zero would be no job
+		}
+	}
+}
+
+// Token returns what [Limiter.Resume] needs to settle a job. It is text of about 300
+// bytes for each limit, and safe in a URL. It names the account and has no key or other
+// secret, but whoever has it can settle the job, so it is not for the customer.
+//
+// It is empty unless the decision admitted a request with [HoldFor], and that is not
+// settled yet.
+func (d Decision) Token() (token string) {
+	if a := d.admission; a != nil {
+		a.with(func(res *decide.Result) { token = res.Token(a.personalizer(res)) })
+	}
+	return token
+}
+
+// Resume returns the decision that a token came from, for any replica to settle or
+// cancel. However many resume it, only one can do so. It gives an error for a token
+// that is damaged, spent or another limiter's.
+//
+// The decision's caller has only its account, plan, anchor and key digest, and its
+// usage is as it was when the job was admitted.
+func (l *Limiter) Resume(ctx context.Context, token string) (d Decision, err error) {
+	a := &admission{limiter: l, live: new(workspace)}
+	if err := l.engine.Resume(ctx, &a.live.Result, token); err != nil {
+		return Decision{}, err
+	}
+	a.decision(&d, &a.live.Result)
+	d.admission = a
+	return d, nil
 }
 
 // settle makes d's request, and its shadows, count as what final returns.
-func (d Decision) settle(ctx context.Context, final func(*admission) (*plan.Ask, error)) error {
+func (d Decision) settle(ctx context.Context, final func(*admission, *decide.Result) (*plan.Ask, error)) error {
 	if d.admission == nil || !d.Allowed {
-		return errNotAdmitted
+		return errors.New("planlimit: only an admitted decision from FromContext, Decide or Resume can be settled")
 	}
-	shadow := d.admission.limiter.shadow
-	if err := d.admission.get().settle(ctx, final); err != nil && !shadow {
+	settle := func(a *admission) (err error) {
+		a.change(ctx, func(ctx context.Context, res *decide.Result) {
+			var ask *plan.Ask
+			if !res.Settleable() {
+				err = ErrSettled
+			} else if ask, err = final(a, res); err == nil {
+				err = res.Settle(ctx, ask)
+			}
+		})
 		return err
 	}
-	billedElsewhere := false
-	for x := d.innermost; x != nil; x = x.outer {
-		if billedElsewhere = billedElsewhere || x.billedElsewhere; x.limiter.shadow && &x.lazyAdmission != d.admission {
-			_ = x.get().settle(ctx, final) // a shadow never fails a request
+	shadow, billedElsewhere := d.admission.limiter.shadow, false
+	if err := settle(d.admission); err != nil && !shadow {
+		return err
+	}
+	for x := d.innermost; x != nil; x = x.outer() {
+		if billedElsewhere = billedElsewhere || x.billedElsewhere; x.limiter.shadow && &x.admission != d.admission {
+			_ = settle(&x.admission) // a shadow never fails a request
 		}
 	}
 	if shadow && billedElsewhere {
@@ -109,44 +141,61 @@ func (d Decision) settle(ctx context.Context, final func(*admission) (*plan.Ask,
 	return nil
 }
 
-// ErrSettled is the error of settling, cancelling or resuming what has already been
-// settled, cancelled or refunded.
-var ErrSettled = tally.ErrSettled
-
-var errNotAdmitted = errors.New("planlimit: only an admitted decision from FromContext, Decide or Resume can be settled")
-
-func (a *admission) settle(ctx context.Context, final func(*admission) (*plan.Ask, error)) error {
-	return a.revise(ctx, func() error {
-		if a.settled || a.reason != nil {
-			return ErrSettled
-		}
-		ask, err := final(a)
-		if err == nil {
-			a.used, err = ask, a.change(ctx, ask, tally.Amounts)
-		}
-		a.settled = err == nil
-		return err
-	})
+// personalizer returns what makes further lines of res its caller's own.
+func (a *admission) personalizer(res *decide.Result) func(*tally.Tally) error {
+	return func(t *tally.Tally) error { return a.limiter.personalize(t, res.Ask, new(a.caller(res))) }
 }
 
-// extend gives res, which is a's or a copy, a line that has counted nothing for each
-// limit that applies to ask, and did not to the request.
-func (a *admission) extend(res *result, ask *plan.Ask) error {
-	extend := func(t *tally.Tally, limits []*plan.Limit, caller *Caller) error {
-		var more tally.Tally
-		more.ResetFor(t, a.admitted)
-		today := a.limiter.store.Calendar.At(more.Now)
-		more.AddLines(slices.DeleteFunc(slices.Clone(limits), func(l *plan.Limit) bool { return l.Meter == "" || slices.Contains(t.Limits, l) }), ask, today)
-		err := a.limiter.personalize(&more, ask, caller, today)
-		if more.Uncount(); err == nil {
-			t.Key = more.Key
-			t.Append(&more)
+// change is [admission.with] for an f that goes to the store. Settling, refunding and a
+// route beneath Handler all come this way. If observers have heard of the request, and
+// its amounts change, it tells them again.
+func (a *admission) change(ctx context.Context, f func(context.Context, *decide.Result)) {
+	l := a.limiter
+	var before, after *Decision
+	var crossings []*events.Crossing
+	a.with(func(res *decide.Result) {
+		if !a.running && l.observers != nil {
+			before, after = new(Decision), new(Decision)
+			a.decision(before, res)
 		}
-		return err
+		if f(lockedContext{ctx}, res); res.Crossed() {
+			l.note(res, new(a.caller(res)))
+		}
+		if crossings = res.Crossings; after != nil {
+			a.decision(after, res)
+		}
+	})
+	if after != nil && (after.Cost != before.Cost || !maps.Equal(after.Amounts, before.Amounts)) {
+		if crossings != nil {
+			l.engine.Events.Retract(ctx, crossings)
+		}
+		after.Previous, after.StoreTime = before, 0
+		l.report(ctx, after)
 	}
-	err := extend(&res.Tally, a.plan.Limits, &a.caller)
-	if err == nil && res.shared != nil {
-		err = extend(res.shared, a.plan.Shared, &Caller{Labels: a.caller.Labels})
+}
+
+// A lockedContext is for the store and the log while an admission is locked. FromContext
+// finds nothing in it, where it would otherwise wait for ever.
+type lockedContext struct{ context.Context }
+
+func (c lockedContext) Value(key any) any {
+	if key == (exchangeKey{}) {
+		return nil
 	}
-	return err
+	return c.Context.Value(key)
+}
+
+// detach fills in the decision of Decide. There is no handler to wait for, so observers
+// hear of it at once, and the end of ctx stands for the end of the request.
+func (a *admission) detach(ctx context.Context, d *Decision) {
+	a.decision(d, &a.live.Result)
+	a.limiter.report(ctx, d)
+	d.admission = a
+	a.with(func(res *decide.Result) {
+		if res.Holds() {
+			res.Stop = context.AfterFunc(ctx, func() {
+				a.change(ctx, func(ctx context.Context, res *decide.Result) { res.ChargeReserved(ctx) })
+			})
+		}
+	})
 }

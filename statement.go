@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/tally"
 	"github.com/planlimit/planlimit/ledger"
 )
@@ -66,7 +67,7 @@ func (l *Limiter) Statements(ctx context.Context, q StatementQuery) iter.Seq2[St
 			yield(Statement{}, err)
 			return
 		}
-		for p, err := range l.backend.Periods(ctx, query) {
+		for p, err := range l.store.Periods(ctx, query) {
 			if err != nil {
 				yield(Statement{}, tally.Error(err))
 				return
@@ -86,7 +87,7 @@ func (l *Limiter) Statements(ctx context.Context, q StatementQuery) iter.Seq2[St
 func (l *Limiter) periodQuery(q StatementQuery) (ledger.Query, error) {
 	query := ledger.Query{
 		Limiter: l.name, Account: q.Account, Name: q.Limit,
-		After: q.EndsAfter.Unix(), Through: math.MaxInt64, Now: l.store.Clock.Unix(),
+		After: q.EndsAfter.Unix(), Through: math.MaxInt64, Now: l.engine.Clock.Unix(),
 	}
 	if !q.EndsBy.IsZero() {
 		query.Through = q.EndsBy.Unix()
@@ -95,7 +96,7 @@ func (l *Limiter) periodQuery(q StatementQuery) (ledger.Query, error) {
 	case query.Through < query.After:
 		return query, errors.New("planlimit: the query's EndsBy is before its EndsAfter")
 	case q.Account != "":
-		return query, checkAccount(q.Account)
+		return query, plan.CheckAccount(q.Account)
 	}
 	return query, nil
 }
@@ -105,7 +106,7 @@ func (l *Limiter) checkQuotaName(ctx context.Context, q ledger.Query) error {
 	if slices.Contains(quotas, q.Name) {
 		return nil
 	}
-	for _, err := range l.backend.Periods(ctx, ledger.Query{Limiter: l.name, Name: q.Name, After: math.MinInt64, Through: math.MaxInt64, Now: q.Now}) {
+	for _, err := range l.store.Periods(ctx, ledger.Query{Limiter: l.name, Name: q.Name, After: math.MinInt64, Through: math.MaxInt64, Now: q.Now}) {
 		return tally.Error(err)
 	}
 	return fmt.Errorf("planlimit: no plan or stored period has a quota named %.64q: the quotas are %s", q.Name, strings.Join(quotas, ", "))
@@ -121,8 +122,8 @@ func (l *Limiter) CopyTo(ctx context.Context, store Store, progress ...func(copi
 	if store == nil {
 		return errors.New("planlimit: the store to copy to is nil")
 	}
-	now := l.store.Clock.Unix()
-	periods := l.backend.Periods(ctx, ledger.Query{Limiter: l.name, After: math.MinInt64, Through: math.MaxInt64, Now: now, Grants: true})
+	now := l.engine.Clock.Unix()
+	periods := l.store.Periods(ctx, ledger.Query{Limiter: l.name, After: math.MinInt64, Through: math.MaxInt64, Now: now, Grants: true})
 	return tally.Copy(ctx, periods, store, ledger.Request{Limiter: l.name, Now: now, Clock: l.clock}, func(copied int) {
 		for _, f := range progress {
 			f(copied)

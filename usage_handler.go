@@ -7,8 +7,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/planlimit/planlimit/internal/decide"
 	"github.com/planlimit/planlimit/internal/header"
 	"github.com/planlimit/planlimit/internal/plan"
+	"github.com/planlimit/planlimit/internal/tally"
 	"github.com/planlimit/planlimit/internal/usagepage"
 )
 
@@ -31,7 +33,7 @@ const (
 // Mount it outside Handler, or pass over it with [WithSkip]. Beneath Handler a
 // request must first pass the plan, so a caller whose quota is used up is
 // refused, and the plan's rolling limits count the call. The quota that it took
-// is given back where [FromContext] works, and otherwise stays spent.
+// is given back, for which UsageHandler implies [WithDecisionInContext].
 //
 // In the JSON, null stands for [Unlimited] and times are in the limiter's zone:
 //
@@ -66,6 +68,7 @@ const (
 // such quota or the caller is anonymous.
 func (l *Limiter) UsageHandler() http.Handler {
 	l.mustServeHTTP()
+	l.changeable.Store(true)
 	return &usageHandler{l, plan.Compile(PerMinute(usageViews).Named(usageLimitName).spec), usagepage.New()}
 }
 
@@ -80,7 +83,7 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.page.Protect(w.Header())
 	outer := l.exchangeIn(ctx)
 	if outer != nil {
-		outer.get().refund(ctx)
+		outer.change(ctx, func(ctx context.Context, res *decide.Result) { res.GiveBack(ctx, tally.Quotas) })
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
@@ -88,73 +91,70 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	ws := l.workspaces.Get().(*workspace)
+	ws := l.borrow()
 	defer l.workspaces.Put(ws)
-	res := ws.newResult()
-	var caller Caller
-	doc := h.answer(ctx, res, &caller, r)
+	res := &ws.Result
+	var doc usagepage.Document
+	caller, err := l.identify(r)
+	if err != nil {
+		l.failIdentify(ctx, res, err)
+	} else if h.admit(ctx, res, &caller); res.Cause == decide.None {
+		doc = h.render(r, res, &caller)
+	}
 	if outer == nil { // else observers hear of that decision
-		res.keyless(&caller)
-		l.report(ctx, new(l.decision(res, &caller)))
+		l.observe(ctx, res, &caller)
 	} else if !l.shadow {
 		header.RemoveLimits(w.Header())
 	}
-	res.unidentified = true // so that a shadow refuses too, as it has nothing to show
-	if res.reason != nil {
-		w = h.page.Readable(w, r, res.reason.message)
+	if l.setHeaders(w.Header(), res, &ws.scratch); res.Cause != decide.None {
+		a := l.answer(res)
+		a.served = false // not even by a shadow, as there is nothing to show
+		l.refuse(h.page.Readable(w, r, a.reason.message), r, &a, &ws.scratch)
+		return
 	}
-	if l.respond(w, r, res, &ws.scratch) {
-		w.Header().Set("Content-Type", doc.ContentType)
-		w.Header().Set("Content-Length", strconv.Itoa(len(doc.Body)))
-		_, _ = w.Write(doc.Body) // it fails only if the client has gone
-	}
+	w.Header().Set("Content-Type", doc.ContentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(doc.Body)))
+	_, _ = w.Write(doc.Body) // it fails only if the client has gone
 }
 
-// answer decides the request and renders its report. If it returns no document,
-// res holds the reason.
-func (h *usageHandler) answer(ctx context.Context, res *result, caller *Caller, r *http.Request) (none usagepage.Document) {
-	l := h.limiter
-	var err error
-	if *caller, err = l.identify(r); err != nil {
-		res.failIdentify(ctx, err, l.shadow)
-		return none
-	}
-	began, err := l.begin(ctx, res, caller)
+// admit charges a view.
+func (h *usageHandler) admit(ctx context.Context, res *decide.Result, caller *Caller) {
+	began, err := h.limiter.begin(ctx, res, caller)
 	if err != nil {
-		res.fail(err)
-		return none
+		res.Fail(err)
+		return
 	}
-	res.ask = &l.plain.ask
+	res.Ask = &h.limiter.plain.ask
 	res.Clear()
 	res.Add(h.views, &h.views.Charge).Amount = 1
-	if !l.charge(ctx, res, &res.Tally, began) {
-		return none
-	}
-	reading := time.Now()
-	report, err := h.read(ctx, caller)
-	if res.StoreTime += time.Since(reading); err != nil {
-		res.failStore(ctx, err)
-		return none
-	}
-	doc, err := h.page.Render(r, report)
-	if err != nil {
-		res.fail(fmt.Errorf("planlimit: showing usage: %w", err))
+	res.Charge(ctx, began)
+}
+
+// render returns the caller's report, or else refuses the view.
+func (h *usageHandler) render(r *http.Request, view *decide.Result, caller *Caller) (doc usagepage.Document) {
+	began := time.Now()
+	report, err := h.read(r.Context(), caller)
+	if view.StoreTime += time.Since(began); err != nil {
+		view.FailStore(r.Context(), err)
+	} else if doc, err = h.page.Render(r, report); err != nil {
+		view.Fail(fmt.Errorf("planlimit: showing usage: %w", err))
 	}
 	return doc
 }
 
 func (h *usageHandler) read(ctx context.Context, caller *Caller) (*usagepage.Report, error) {
 	l := h.limiter
-	res := new(l.newResult())
-	if err := l.read(ctx, res, caller, allLimits); err != nil {
+	ws := l.borrow()
+	defer l.workspaces.Put(ws)
+	if err := l.read(ctx, &ws.Result, caller, nil); err != nil {
 		return nil, err
 	}
 	source := usagepage.Source{
-		Tally: &res.Tally, Plan: res.plan, MaxBatch: res.maxBatch(caller), WarnPercent: l.warnPercent,
-		Overrides: map[string]usagepage.Term{}, Store: &l.store, Periods: l.backend.Periods,
+		Tally: &ws.Tally, Plan: ws.Plan, MaxBatch: caller.maxBatch(&ws.Result), WarnPercent: l.warnPercent,
+		Overrides: map[string]usagepage.Term{}, Store: &l.engine.Store, Periods: l.store.Periods,
 	}
 	for _, o := range caller.Overrides {
-		if inForce(o.From, o.Until, res.Time) {
+		if inForce(o.From, o.Until, ws.Time) {
 			source.Overrides[o.Limit] = usagepage.Term{Limit: o.Limit, Amount: o.Max, From: o.From, Until: o.Until}
 		}
 	}

@@ -588,7 +588,7 @@ func TestUsageHandlerBeneathHandler(t *testing.T) {
 		{"skipped", planlimit.WithSkip(func(*http.Request) bool { return true }), 0, 0, 1},
 		{"with the decision in context", planlimit.WithDecisionInContext(), 1, 0, 1},
 		{"with refunds", planlimit.WithRefunds(func(int) bool { return true }), 1, 0, 1},
-		{"without it", planlimit.WithName("plain"), 1, 1, 2},
+		{"with default options", planlimit.WithName("plain"), 1, 0, 1},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			rig := usagePageOver(t, planlimit.NewMemoryStore(), usagePagePlan(planlimit.PerMinute(5), planlimit.PerMonth(5)), test.option)

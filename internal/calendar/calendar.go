@@ -30,7 +30,7 @@ type Today struct {
 func (c *Calendar) Today(now int64) *Today {
 	t := c.latest.Load()
 	if t == nil || !t.Day.Contains(now) {
-		t = c.At(now)
+		t = c.newDay(now)
 		c.latest.Store(t)
 	}
 	return t
@@ -38,6 +38,13 @@ func (c *Calendar) Today(now int64) *Today {
 
 // At is like [Calendar.Today] for any time, and remembers nothing.
 func (c *Calendar) At(now int64) *Today {
+	if t := c.latest.Load(); t != nil && t.Day.Contains(now) {
+		return t
+	}
+	return c.newDay(now)
+}
+
+func (c *Calendar) newDay(now int64) *Today {
 	t := new(Today)
 	year, month, day := time.Unix(now, 0).In(c.Zone).Date()
 	for i := range t.firsts {

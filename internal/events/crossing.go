@@ -30,12 +30,13 @@ const (
 	GrantsUsedUp Kind = "grants_used_up"
 )
 
+// A Sender sends an event. It is given the quota as line 0 of a tally.
+type Sender func(context.Context, Kind, *tally.Tally)
+
 // A Crossing is a threshold that a charge has reached.
 type Crossing struct {
 	Kind Kind
-
-	// Send is given the quota as line 0 of a tally.
-	Send func(context.Context, *tally.Tally)
+	Send Sender
 
 	at   int64       // the level of the threshold
 	of   int64       // the amount that it is a threshold of

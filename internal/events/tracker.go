@@ -81,9 +81,9 @@ func (tr *Tracker) track(o *Open, t *tally.Tally, add bool) {
 	}
 }
 
-// Close takes o off the list, if it is on it. o may be nil.
+// Close takes o off the list, if it is on it.
 func (o *Open) Close() {
-	if o == nil || o.shard == nil {
+	if o.shard == nil {
 		return
 	}
 	sh := o.shard
@@ -191,7 +191,7 @@ func (tr *Tracker) check(ctx context.Context, sh *shard, x *Crossing) (done, sto
 	won, err := tr.store.Charge(ctx, claim, monotonic)
 	if won {
 		x.sent.Store(true)
-		x.Send(ctx, line)
+		x.Send(ctx, x.Kind, line)
 	}
 	return err == nil, err == nil
 }

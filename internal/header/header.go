@@ -17,15 +17,12 @@ import (
 // The names are in net/http's canonical form, so they index a Header directly.
 const (
 	warning    = "X-Ratelimit-Warning"
+	grants     = "X-Ratelimit-Remaining-Grants"
 	ietf       = "Ratelimit"
 	ietfPolicy = "Ratelimit-Policy"
 
-	Grants     = "X-Ratelimit-Remaining-Grants"
 	RetryAfter = "Retry-After"
 	RequestID  = "X-Request-Id"
-
-	// counted has no value, so it is never sent.
-	counted = "Planlimit-Counted"
 )
 
 var (
@@ -34,51 +31,52 @@ var (
 	month    = plan.Headers{Limit: "X-Ratelimit-Limit-Month", Remaining: "X-Ratelimit-Remaining-Month"}
 )
 
-// Names returns the headers that a plan of calls and plain cost can give.
-func Names() []string {
-	return []string{
+// Names returns the headers of any plan and refusal. Given limits, it adds those of their
+// meters, concurrency and grants.
+func Names(limits []*plan.Limit) []string {
+	var more []string
+	for _, l := range limits {
+		if more = append(more, grants); l.Headers != nil && !l.Shared {
+			more = append(more, l.Headers.Limit, l.Headers.Remaining, l.Headers.Reset, l.Headers.Grants)
+		}
+	}
+	slices.Sort(more)
+	return append([]string{
 		tightest.Limit, tightest.Remaining, tightest.Reset, day.Limit, day.Remaining, month.Limit, month.Remaining,
 		warning, ietf, ietfPolicy, RetryAfter, RequestID,
-	}
+	}, slices.DeleteFunc(slices.Compact(more), func(name string) bool { return name == "" })...)
 }
 
-// IsLimit reports whether a header tells of limits, ours or another service's.
-func IsLimit(name string) bool {
+// isLimit reports whether a header tells of limits, ours or another service's.
+func isLimit(name string) bool {
 	return strings.HasPrefix(name, "X-Ratelimit-") || name == ietf || strings.HasPrefix(name, "Ratelimit-")
 }
 
 // RemoveLimits deletes the headers that tell of limits.
 func RemoveLimits(h http.Header) {
 	for name := range h {
-		if IsLimit(name) {
+		if isLimit(name) {
 			delete(h, name)
 		}
 	}
 }
 
-// MarkCounted leaves a trace in a response without limit headers, if its request is
-// in a statement.
-func MarkCounted(h http.Header, t *tally.Tally) {
-	for i := range t.Charges {
-		if t.Charges[i].Keep > 0 {
-			h[counted] = nil
-		}
+// Set sets the X-RateLimit headers, the IETF fields, both or neither.
+func (s *Scratch) Set(h http.Header, t *tally.Tally, sum *tally.Summary, x, ietf bool) {
+	if x {
+		s.setX(h, t, sum)
+	}
+	if ietf {
+		s.setIETF(h, t)
+	}
+	if shown := (x || ietf) && sum.Tightest.Line >= 0 || x && sum.Month.Line >= 0; !shown {
+		markCounted(h, t)
 	}
 }
 
-// Counted reports whether a limiter has counted the request with these response headers.
-func Counted(h http.Header) bool {
-	for name := range h {
-		if name == counted || IsLimit(name) {
-			return true
-		}
-	}
-	return false
-}
-
-// SetX sets the X-RateLimit headers. It makes each value just before it is set,
+// setX sets the X-RateLimit headers. It makes each value just before it is set,
 // since the processor stalls on two insertions in a row into a small map.
-func (s *Scratch) SetX(h http.Header, t *tally.Tally, sum *tally.Summary) {
+func (s *Scratch) setX(h http.Header, t *tally.Tally, sum *tally.Summary) {
 	if p := &sum.Tightest; p.Line >= 0 {
 		s.setBalance(h, t, p, &tightest)
 	}
@@ -133,7 +131,7 @@ func (s *Scratch) setMeters(h http.Header, t *tally.Tally) {
 		}
 	}
 	if credit := meters[0].credit; credit >= 0 {
-		h[Grants] = s.Value(s.Decimal(credit))
+		h[grants] = s.Value(s.Decimal(credit))
 	}
 	for _, m := range meters[1:] {
 		p := m.hard
@@ -149,9 +147,9 @@ func (s *Scratch) setMeters(h http.Header, t *tally.Tally) {
 	}
 }
 
-// SetIETF sets RateLimit-Policy for each limit that can refuse, and RateLimit for the
+// setIETF sets RateLimit-Policy for each limit that can refuse, and RateLimit for the
 // same or, if any has refused, for those.
-func (s *Scratch) SetIETF(h http.Header, t *tally.Tally) {
+func (s *Scratch) setIETF(h http.Header, t *tally.Tally) {
 	policies, refused := s.Buffer[:0], false
 	for i, l := range t.Lines() {
 		if _, hard := t.Balances(i); hard.Total != ledger.Unlimited {

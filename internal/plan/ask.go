@@ -14,6 +14,8 @@ const (
 	MaxMeters     = 16
 	MaxLabels     = 16
 	MaxLabelBytes = 128
+
+	maxAccountBytes = 256
 )
 
 // An Ask is what a request asks for. Its JSON is part of a job's token.
@@ -125,6 +127,17 @@ func (a *Ask) Of(l *Limit) (n int64, held, applies bool) {
 func CheckCost(cost int64) error {
 	if !ValidCount(cost) {
 		return fmt.Errorf("planlimit: the cost is %d: use from 0 to 2^53", cost)
+	}
+	return nil
+}
+
+// CheckAccount returns an error unless the account can be stored.
+func CheckAccount(account string) error {
+	if account == "" {
+		return errors.New("planlimit: the caller's account is empty")
+	}
+	if err := text.Check(account, maxAccountBytes); err != nil {
+		return fmt.Errorf("planlimit: the caller's account %w", err)
 	}
 	return nil
 }

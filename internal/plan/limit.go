@@ -56,6 +56,7 @@ func (s *Spec) IsQuota() bool { return s.Kind >= Daily }
 // A Limit is a Spec with a name, and with what each request needs worked out beforehand.
 type Limit struct {
 	Spec
+	Index   int           // within its plan's Limits, or its Shared
 	Charge  ledger.Charge // but for its amount, label and period
 	MaxText string
 	Headers *Headers // the same for all limits on a meter; nil for calls and the plain cost

@@ -95,9 +95,9 @@ func (t *Table) add(name string, source Source, unshared map[string]bool) error 
 			return fmt.Errorf("limit %q: %w", l.Name, err)
 		}
 		if l.Shared {
-			p.Shared = append(p.Shared, l)
+			l.Index, p.Shared = len(p.Shared), append(p.Shared, l)
 		} else {
-			p.Limits = append(p.Limits, l)
+			l.Index, p.Limits = len(p.Limits), append(p.Limits, l)
 		}
 		if p.Everything.Groups = append(p.Everything.Groups, l.Group); l.Meter != "" {
 			p.Everything.SetAmount(Amount{Meter: l.Meter})

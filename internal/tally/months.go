@@ -35,7 +35,7 @@ func (s *Store) findMonths(ctx context.Context, t *Tally, change *adjustment, an
 	for i, l := range t.Lines() {
 		if l.Kind == plan.Monthly {
 			own.add(t, i, 0)
-			s.SetMonth(open.add(t, i, 0), anchor, s.Calendar.Today(open.Now), open.Now)
+			s.SetMonth(open.add(t, i, 0), anchor, open.Now)
 		}
 	}
 	change.open = map[int]calendar.Span{}

@@ -65,7 +65,8 @@ func (s *Store) adjustWithin(ctx context.Context, t *Tally, timeout time.Duratio
 }
 
 // SetMonth gives c the month that holds now, by the anchor unless that is zero.
-func (s *Store) SetMonth(c *ledger.Charge, anchor time.Time, today *calendar.Today, now int64) {
+func (s *Store) SetMonth(c *ledger.Charge, anchor time.Time, now int64) {
+	today := s.Calendar.At(now)
 	month := today.Month
 	if c.Anchor = 0; !anchor.IsZero() {
 		month, c.Anchor = s.Calendar.MonthFrom(anchor, today, now)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/planlimit/planlimit/internal/calendar"
 	"github.com/planlimit/planlimit/internal/plan"
@@ -20,22 +21,26 @@ func (t *Tally) AddLines(limits []*plan.Limit, ask *plan.Ask, today *calendar.To
 		if !applies {
 			continue
 		}
-		c := t.Add(l, &l.Charge)
-		switch c.Amount = amount; l.Kind {
-		case plan.Concurrent:
-			c.Window = ttl
-		case plan.Daily:
-			c.Start, c.End = today.Day.Start, today.Day.End
-		case plan.Monthly:
-			c.Start, c.End = today.Month.Start, today.Month.End
-		}
-		if held {
-			c.Amount = 0
+		if c := t.addLimit(l, today, ttl); held {
 			t.AddHold(l, "", amount, ttl)
-		} else if l.Meter != "" {
+		} else if c.Amount = amount; l.Meter != "" {
 			t.AddHold(l, "", 0, ttl) // to see those of other requests
 		}
 	}
+}
+
+// addLimit adds a charge of nothing to l itself.
+func (t *Tally) addLimit(l *plan.Limit, today *calendar.Today, ttl time.Duration) *ledger.Charge {
+	c := t.Add(l, &l.Charge)
+	switch l.Kind {
+	case plan.Concurrent:
+		c.Window = ttl
+	case plan.Daily:
+		c.Start, c.End = today.Day.Start, today.Day.End
+	case plan.Monthly:
+		c.Start, c.End = today.Month.Start, today.Month.End
+	}
+	return c
 }
 
 // Attach adds a grant to line i, after those that it has.
@@ -123,7 +128,9 @@ func (t *Tally) Append(other *Tally) {
 	t.Limits, t.template = append(t.Limits, other.Limits...), nil
 }
 
-// Own gives t, which is a copy of another tally, memory of its own.
-func (t *Tally) Own() {
-	t.Charges, t.Counts, t.Limits, t.template = slices.Clone(t.Charges), slices.Clone(t.Counts), slices.Clone(t.Limits), nil
+// Clone returns a copy of t's lines and counts, for the same account.
+func (t *Tally) Clone() (clone Tally) {
+	clone.ResetFor(t, t.Time)
+	clone.Append(t)
+	return clone
 }

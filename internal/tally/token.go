@@ -60,7 +60,7 @@ func ParseToken(token string) (*Job, error) {
 		len(j.Tallies) == 0 || len(j.Tallies) > 2 || slices.Contains(j.Tallies, nil) || !slices.Contains(j.Tallies[0].Limits, ticket) {
 		return nil, errDamaged
 	}
-	if !plan.ValidCount(j.Ask.Cost) || slices.ContainsFunc(j.Ask.Amounts, func(a plan.Amount) bool { return !plan.ValidCount(a.N) }) {
+	if j.Ask.HoldFor <= 0 || !plan.ValidCount(j.Ask.Cost) || slices.ContainsFunc(j.Ask.Amounts, func(a plan.Amount) bool { return !plan.ValidCount(a.N) }) {
 		return nil, errDamaged
 	}
 	return j, nil

@@ -1,0 +1,107 @@
+package planlimit_test
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/planlimit/planlimit"
+)
+
+func TestALimiterThatIsMountedTwiceChargesOnce(t *testing.T) {
+	for _, tt := range []struct {
+		name  string
+		mount func(*rig) http.Handler
+		cost  int64
+	}{
+		{"Handler beneath Handler", func(g *rig) http.Handler { return g.Handler(g.Handler(answerOK)) }, 1},
+		{"Handler beneath a route", func(g *rig) http.Handler { return g.Route(planlimit.Cost(5))(g.Handler(answerOK)) }, 5},
+		{"a route beneath both", func(g *rig) http.Handler { return g.Handler(g.Handler(g.Route(planlimit.Cost(5))(answerOK))) }, 5},
+		{"a prefix stripped between", func(g *rig) http.Handler { return g.Handler(http.StripPrefix("/", g.Handler(answerOK))) }, 1},
+		{"a router and its subrouter", func(g *rig) http.Handler {
+			router, sub := chi.NewRouter(), chi.NewRouter()
+			router.Use(g.Handler)
+			sub.Use(g.Handler)
+			sub.Handle("/", answerOK)
+			router.Mount("/", sub)
+			return router
+		}, 1},
+	} {
+		t.Run(tt.name, func(t *testing.T) {
+			g := newRig(t, onePlan(planlimit.PerMinute(2), planlimit.PerMonth(100)))
+			h, w := tt.mount(g), httptest.NewRecorder()
+			h.ServeHTTP(w, requestWith())
+			g.assertUsed("month", tt.cost, 0)
+			assert.Equal(t, "1", w.Header().Get("X-RateLimit-Remaining"))
+
+			h.ServeHTTP(w, requestWith())
+			g.assertUsed("month", 2*tt.cost, 0) // a writer that is used again is for another request
+			g.handler = h
+			assertRefusal(t, g.get(), http.StatusTooManyRequests, planlimit.CodeRateLimited)
+		})
+	}
+}
+
+func TestASecondMountSendsNothingMore(t *testing.T) {
+	names := func(mount func(*rig) http.Handler) (names []string) {
+		server := httptest.NewServer(mount(newRig(t, onePlan(planlimit.PerMonth(100)))))
+		defer server.Close()
+		response, err := server.Client().Get(server.URL)
+		require.NoError(t, err)
+		defer response.Body.Close()
+		for name := range response.Header {
+			names = append(names, name)
+		}
+		return names
+	}
+	assert.ElementsMatch(t, names(func(g *rig) http.Handler { return g.handler }), names(func(g *rig) http.Handler { return g.Handler(g.handler) }))
+}
+
+func TestWhatIsNotTheSameRequestIsCharged(t *testing.T) {
+	t.Run("the requests of a batch endpoint", func(t *testing.T) {
+		g := newRig(t, onePlan(planlimit.PerMonth(100)), planlimit.WithDecisionInContext())
+		item := g.handler
+		g.handler = g.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			for range 3 {
+				item.ServeHTTP(httptest.NewRecorder(), r)
+			}
+		}))
+		g.get()
+		g.assertUsed("month", 4, 0)
+	})
+	t.Run("an account that is known only further in", func(t *testing.T) {
+		type signedIn struct{}
+		g := newRig(t, onePlan(planlimit.PerMonth(100)))
+		g.identify = func(r *http.Request) (planlimit.Caller, error) {
+			if r.Context().Value(signedIn{}) != nil {
+				return acme, nil
+			}
+			return planlimit.Caller{Account: "visitors", Plan: "pro"}, nil
+		}
+		api := g.handler
+		g.handler = g.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			api.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), signedIn{}, true)))
+		}))
+		g.get()
+		assert.Equal(t, []int64{1, 1}, g.usedByPeriod("month"))
+	})
+	t.Run("another limiter's", func(t *testing.T) {
+		outer, inner := newRig(t, onePlan(planlimit.PerMonth(100))), newRig(t, onePlan(planlimit.PerMonth(100)))
+		outer.handler = outer.Handler(inner.Handler(answerOK))
+		outer.get()
+		outer.assertUsed("month", 1, 0)
+		inner.assertUsed("month", 1, 0)
+	})
+}
+
+func TestMiddlewareFurtherOutSeesThePattern(t *testing.T) {
+	g, mux, r := newRig(t, onePlan(planlimit.PerMonth(100)), planlimit.WithDecisionInContext()), http.NewServeMux(), requestWith()
+	mux.Handle("GET /{$}", answerOK)
+	g.Handler(mux).ServeHTTP(httptest.NewRecorder(), r)
+	assert.Equal(t, "GET /{$}", r.Pattern)
+}
