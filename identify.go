@@ -2,19 +2,16 @@ package planlimit
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"net/netip"
 	"strings"
 	"time"
 
 	"github.com/go-chi/httprate"
 
 	"github.com/planlimit/planlimit/internal/calendar"
-	"github.com/planlimit/planlimit/internal/guard"
+	"github.com/planlimit/planlimit/internal/identity"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/text"
 )
@@ -52,7 +49,7 @@ func WithGuard(n int, window time.Duration, address Address) KeyOption {
 	if n <= 0 || window <= 0 || address == nil {
 		panic(fmt.Errorf("planlimit: WithGuard(%d, %v, ...) needs a positive count, a positive window and an Address", n, window))
 	}
-	return func(k *apiKey) { k.guard, k.address = guard.New(n, window), address }
+	return func(k *apiKey) { k.guard, k.address = identity.NewGuard(n, window), address }
 }
 
 // APIKey identifies callers by the key in "Authorization: Bearer" or else in
@@ -66,97 +63,60 @@ func APIKey(lookup func(ctx context.Context, key string) (Caller, error), opts .
 	if lookup == nil {
 		panic("planlimit: APIKey needs a lookup function")
 	}
-	k := &apiKey{lookup: lookup}
+	var k apiKey
 	for _, opt := range opts {
-		opt(k)
+		opt(&k)
 	}
-	return k.identify
+	return func(r *http.Request) (caller Caller, err error) {
+		key, network := identity.Key(r.Header, k.header), ""
+		switch {
+		case key == "":
+			err = ErrMissingKey
+		case len(key) > maxKeyBytes:
+			err = errKeyTooLong
+		case k.guard != nil:
+			network, err = k.admit(r)
+		}
+		if err != nil {
+			return Caller{}, err
+		}
+		if caller, err = lookup(r.Context(), key); err != nil {
+			return Caller{}, k.failed(err, key, network)
+		}
+		return caller, nil
+	}
 }
 
 type apiKey struct {
-	lookup func(context.Context, string) (Caller, error)
-	header string
-
-	guard   *guard.Guard
+	header  string
+	guard   *identity.Guard
 	address Address // that the guard counts by
 }
 
-func (k *apiKey) identify(r *http.Request) (Caller, error) {
-	key := k.read(r.Header)
-	switch {
-	case key == "":
-		return Caller{}, ErrMissingKey
-	case len(key) > maxKeyBytes:
-		return Caller{}, errKeyTooLong
-	case k.guard != nil:
-		return k.findGuarded(r, key)
+// admit returns the network of the request's client, unless the guard has shut that out.
+func (k *apiKey) admit(r *http.Request) (network string, err error) {
+	if network, err = k.address.network(r); err != nil {
+		return "", err
 	}
-	return k.find(r.Context(), key)
+	wait, err := k.guard.Wait(network)
+	if why := limitReasons[plan.Rolling]; wait > 0 {
+		refusal := &Refusal{Status: why.status, Code: why.code, Message: why.message, RetryAfter: calendar.CeilSeconds(wait)}
+		err = fmt.Errorf("too many invalid API keys from this address: %w", refusal)
+	}
+	return network, err
 }
 
-func (k *apiKey) find(ctx context.Context, key string) (caller Caller, err error) {
-	if caller, err = k.lookup(ctx, key); err != nil {
-		return Caller{}, withoutKey(err, key)
-	}
-	return caller, nil
-}
-
-func withoutKey(err error, key string) error {
-	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal != nil {
+// failed returns a lookup's error without the key, and tells the guard of an invalid one.
+func (k *apiKey) failed(err error, key, network string) error {
+	if refusal, _ := errors.AsType[*Refusal](err); refusal != nil {
 		redacted := *refusal
 		redacted.Message = text.Redact(refusal.Message, key)
 		return &redacted
 	}
-	return text.RedactError(err, key)
-}
-
-// findGuarded is find, unless the request's address is shut out.
-func (k *apiKey) findGuarded(r *http.Request, key string) (Caller, error) {
-	network, err := k.address.network(r)
-	if err != nil {
-		return Caller{}, err
+	if err = text.RedactError(err, key); k.guard != nil && errors.Is(err, ErrInvalidKey) {
+		return errors.Join(err, k.guard.Fail(network))
 	}
-	if wait, err := k.guard.Wait(network); err != nil {
-		return Caller{}, err
-	} else if why := limitReasons[plan.Rolling]; wait > 0 {
-		refusal := &Refusal{Status: why.status, Code: why.code, Message: why.message, RetryAfter: calendar.CeilSeconds(wait)}
-		return Caller{}, fmt.Errorf("too many invalid API keys from this address: %w", refusal)
-	}
-	caller, err := k.find(r.Context(), key)
-	if errors.Is(err, ErrInvalidKey) {
-		err = errors.Join(err, k.guard.Fail(network))
-	}
-	return caller, err
-}
-
-func (k *apiKey) read(h http.Header) string {
-	if k.header != "" {
-		value := first(h, k.header)
-		if token := bearerToken(value); k.header == "Authorization" && token != "" {
-			return token
-		}
-		return value
-	}
-	if token := bearerToken(first(h, "Authorization")); token != "" {
-		return token
-	}
-	return first(h, "X-Api-Key")
-}
-
-// first is Header.Get for a name that is already canonical, and trims the value.
-func first(h http.Header, name string) string {
-	if values := h[name]; len(values) > 0 {
-		return strings.TrimSpace(values[0])
-	}
-	return ""
-}
-
-func bearerToken(value string) string {
-	const n = len("Bearer")
-	if len(value) > n && (value[n] == ' ' || value[n] == '\t') && strings.EqualFold(value[:n], "Bearer") {
-		return strings.TrimSpace(value[n:])
-	}
-	return ""
+	return err
 }
 
 // ByKeyFunc puts anonymous callers on the given plan, with one account for each
@@ -175,10 +135,7 @@ func ByKeyFunc(plan string, key httprate.KeyFunc) Identify {
 		if value == "" {
 			return Caller{}, errors.New("planlimit: the key function gave an empty value")
 		}
-		const prefix = "anon-"
-		sum := text.Digest(value)
-		account := append(make([]byte, 0, len(prefix)+2*len(sum)), prefix...)
-		return Caller{Account: string(hex.AppendEncode(account, sum[:])), Plan: plan, Anonymous: true}, nil
+		return Caller{Account: identity.Anonymous(value), Plan: plan, Anonymous: true}, nil
 	}
 }
 
@@ -205,18 +162,4 @@ func ClientIP(get func(context.Context) string) Address {
 	return func(r *http.Request) string { return get(r.Context()) }
 }
 
-// network returns the client's address, or its /64, in one spelling.
-func (a Address) network(r *http.Request) (string, error) {
-	address := a(r)
-	if host, _, err := net.SplitHostPort(address); err == nil {
-		address = host
-	}
-	ip, err := netip.ParseAddr(address)
-	if err != nil {
-		return "", fmt.Errorf("planlimit: the client's address %.64q is not an IP address: is the middleware that finds it mounted first?", address)
-	}
-	if ip.Zone() != "" {
-		address = ip.WithZone("").String()
-	}
-	return httprate.CanonicalizeIP(address), nil
-}
+func (a Address) network(r *http.Request) (string, error) { return identity.Network(a(r)) }

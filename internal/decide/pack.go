@@ -3,8 +3,8 @@ package decide
 import (
 	"time"
 
+	"github.com/planlimit/planlimit/internal/figures"
 	"github.com/planlimit/planlimit/internal/plan"
-	"github.com/planlimit/planlimit/internal/tally"
 	"github.com/planlimit/planlimit/ledger"
 )
 
@@ -18,9 +18,18 @@ type Packed struct {
 	key      ledger.Key
 	anchor   time.Time
 	admitted int64
-	long     *[]byte // the figures, if they do not fit in short
+	long     *figures.Bytes // the figures, if they do not fit in short
 	short    [48]byte
 }
+
+// The figures of a result. The last is its cause.
+const (
+	answered figures.ID = iota + 1
+	storeTime
+	settled
+	line
+	wait
+)
 
 // Pack reports whether p can stand for r, and now does. It cannot while r has holds, an
 // error, or anything to do with events.
@@ -29,26 +38,29 @@ func (r *Result) Pack(p *Packed) bool {
 		return false
 	}
 	p.plan, p.ask, p.account, p.key, p.anchor, p.admitted = r.Plan, r.Ask, r.Account, r.Key, r.Anchor, r.admitted
-	b := tally.AppendFigures(make([]byte, 0, 256), r.Time-r.admitted, int64(r.StoreTime), tally.Flag(r.settled), int64(r.Cause), int64(r.line), int64(r.Wait))
+	b := make(figures.Bytes, 0, 256).Add(answered, r.Time-r.admitted).Add(storeTime, int64(r.StoreTime)).
+		Flag(settled, r.settled).Add(line, int64(r.line)).Add(wait, int64(r.Wait)).Last(int(r.Cause))
 	if b = r.Tally.Pack(b); r.Plan.Shared != nil {
 		b = r.Shared.Pack(b)
 	}
 	if p.long = nil; copy(p.short[:], b) < len(b) {
-		p.long = new(append([]byte(nil), b...))
+		p.long = new(append(figures.Bytes(nil), b...))
 	}
 	return true
 }
 
 // Unpack makes r, which has been reset, the result that p stands for.
 func (r *Result) Unpack(p *Packed) {
-	b := p.short[:]
+	b := figures.Bytes(p.short[:])
 	if p.long != nil {
 		b = *p.long
 	}
-	f, b := tally.ReadFigures(b)
+	var f figures.Set
+	cause, b := f.Read(b)
 	r.Start(p.plan, p.account, p.admitted)
-	r.Ask, r.Key, r.Anchor, r.Time, r.StoreTime, r.settled = p.ask, p.key, p.anchor, p.admitted+f[0], time.Duration(f[1]), f[2] != 0
-	r.Outcome = Outcome{Cause: Cause(f[3]), Counted: true, line: int(f[4]), Wait: time.Duration(f[5])}
+	r.Ask, r.Key, r.Anchor = p.ask, p.key, p.anchor
+	r.Time, r.StoreTime, r.settled = p.admitted+f[answered], time.Duration(f[storeTime]), f[settled] != 0
+	r.Outcome = Outcome{Cause: Cause(cause), Counted: true, line: int(f[line]), Wait: time.Duration(f[wait])}
 	if b = r.engine.Unpack(&r.Tally, b, p.plan.Limits, p.anchor); p.plan.Shared != nil {
 		r.Shared.Start(sharedAccount, p.admitted)
 		r.engine.Unpack(&r.Shared, b, p.plan.Shared, time.Time{})

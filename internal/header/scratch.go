@@ -49,18 +49,24 @@ func (s *Scratch) reserve(n int) int {
 
 // Decimal returns strconv.FormatInt(n, 10).
 func (s *Scratch) Decimal(n int64) string {
-	if n < 100 {
+	if n < 100 || n >= 1e16 {
 		return strconv.FormatInt(n, 10) // which has the small ones ready
 	}
+	start, first := s.reserve(16), uint64(n)
 	if n >= 1e8 {
-		var digits [20]byte
-		return s.Text(strconv.AppendInt(digits[:0], n, 10))
+		first /= 1e8
 	}
-	var digits [8]byte
-	start, word := s.reserve(len(digits)), eightDigits(uint64(n))
-	binary.LittleEndian.PutUint64(digits[:], word|zeros)
-	s.texts.Write(digits[:])
-	return s.texts.String()[start+bits.TrailingZeros64(word)/8:]
+	leading := eightDigits(first)
+	if s.writeDigits(leading); n >= 1e8 {
+		s.writeDigits(eightDigits(uint64(n) % 1e8))
+	}
+	return s.texts.String()[start+bits.TrailingZeros64(leading)/8:]
+}
+
+func (s *Scratch) writeDigits(digits uint64) {
+	var text [8]byte
+	binary.LittleEndian.PutUint64(text[:], digits|zeros)
+	s.texts.Write(text[:])
 }
 
 const zeros = '0' * 0x0101010101010101

@@ -53,12 +53,16 @@ func (t *Tally) Attach(i int, id string, amount int64) {
 // Impossible returns the first line that no wait could make fit, or -1. It passes over
 // limits that the caller has grants for.
 func (t *Tally) Impossible(hasGrants func(*plan.Limit) bool) int {
-	for i, l := range t.Lines() {
-		want := t.Charges[i].Amount
+	for i, l := range t.Limits {
+		if i > 0 && t.Limits[i-1] == l {
+			continue
+		}
+		c := &t.Charges[i]
+		want := c.Amount
 		if l.Meter != "" {
 			want += t.Charges[i+1].Amount
 		}
-		if exceeds(&t.Charges[i], max(want, 1)) && !hasGrants(l) {
+		if exceeds(c, max(want, 1)) && !hasGrants(l) {
 			return i
 		}
 	}

@@ -84,8 +84,8 @@ type storedCharge struct {
 	Figures []int64     `json:"n,omitzero"`
 }
 
-// figures returns the numbers of a charge and its count in their stored order.
-func figures(c *ledger.Charge, n *ledger.Count) []*int64 {
+// storedFigures returns the numbers of a charge and its count in their stored order.
+func storedFigures(c *ledger.Charge, n *ledger.Count) []*int64 {
 	return []*int64{
 		&c.Amount, &c.Max, &n.Used, &n.Expiry, (*int64)(&c.Window), &n.Drawn,
 		&n.Start, &n.End, &c.Keep, &c.Anchor, &n.Overage, &n.NewOverage, &n.Granted,
@@ -104,7 +104,7 @@ func (t *Tally) MarshalJSON() ([]byte, error) {
 			if i == 0 || t.Limits[i-1] != l {
 				c.Limit = &l.Spec
 			}
-			for _, n := range figures(&t.Charges[i], &t.Counts[i]) {
+			for _, n := range storedFigures(&t.Charges[i], &t.Counts[i]) {
 				c.Figures = append(c.Figures, *n)
 			}
 			for len(c.Figures) > 1 && c.Figures[len(c.Figures)-1] == 0 {
@@ -144,7 +144,7 @@ func (t *Tally) UnmarshalJSON(data []byte) error {
 		}
 		c, n := &t.Charges[i], &t.Counts[i]
 		c.Label = s.Label
-		for j, figure := range figures(c, n) {
+		for j, figure := range storedFigures(c, n) {
 			if j < len(s.Figures) {
 				*figure = s.Figures[j]
 			} else if s.Figures != nil {

@@ -1,5 +1,4 @@
-// Package guard counts the invalid keys that each address presents.
-package guard
+package identity
 
 import (
 	"sync"
@@ -8,7 +7,8 @@ import (
 	"github.com/go-chi/httprate"
 )
 
-// A Guard keeps httprate's estimate of failures, in process and on the real clock.
+// A Guard counts the invalid keys that each address presents. It keeps httprate's estimate,
+// in process and on the real clock.
 type Guard struct {
 	most     int
 	window   time.Duration
@@ -19,8 +19,8 @@ type Guard struct {
 	counting sync.Mutex
 }
 
-// New returns a guard that shuts an address out after most failures within window.
-func New(most int, window time.Duration) *Guard {
+// NewGuard returns a guard that shuts an address out after most failures within window.
+func NewGuard(most int, window time.Duration) *Guard {
 	counter := httprate.WithLimitCounter(httprate.NewLocalLimitCounter(window))
 	return &Guard{most: most, window: window, failures: httprate.NewRateLimiter(most, window, counter)}
 }
