@@ -169,19 +169,18 @@ func (l *Limiter) begin(ctx context.Context, res *decide.Result, caller *Caller)
 			}
 		})
 	}
-	res.Start(p, caller.Account, now)
-	res.Anchor, res.Anonymous = caller.BillingAnchor, caller.Anonymous
+	res.Start(p, caller.Account, caller.BillingAnchor, now)
+	res.Anonymous = caller.Anonymous
 	return began, err
 }
 
 // makeCharges gives res a line for each limit of its plan that applies. It returns the
 // first that no wait could make fit, or -1.
 func (l *Limiter) makeCharges(res *decide.Result, caller *Caller, templates *tally.Templates) (impossible int, err error) {
-	today := l.engine.Calendar.Today(res.Now)
-	if templates == nil {
+	if calendar := &l.engine.Calendar; templates == nil {
 		res.Clear()
-		res.AddLines(res.Plan.Limits, res.Ask, today)
-	} else if template := templates.Get(res.Plan, res.Ask, today); res.Load(template, caller.isPlain()) {
+		res.AddLines(res.Plan.Limits, res.Ask, calendar.Today(res.Now))
+	} else if template := templates.Get(res.Plan, res.Ask, calendar, res.Now); res.Load(template, caller.isPlain()) {
 		if template.PerKey {
 			res.Key = caller.keyDigest()
 		}

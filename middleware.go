@@ -104,7 +104,11 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 		rt = rt.forRequest(r, buffer, &caller)
 	}
 
-	ws, changeable := l.borrow(), l.changeable.Load() || beneathShadow(ctx)
+	ws, changeable := l.borrow(), l.changeable.Load()
+	if !changeable { // a handler that settles a shadow further out means to settle this limiter too
+		outer := innermostExchange(ctx)
+		changeable = outer != nil && outer.limiter.shadow
+	}
 	res := &ws.Result
 	if changeable {
 		res.Open()
@@ -145,13 +149,6 @@ func (l *Limiter) failIdentify(ctx context.Context, res *decide.Result, err erro
 	} else {
 		res.Cause, res.Err = decide.Unidentified, err
 	}
-}
-
-// beneathShadow reports whether a handler may settle a shadow further out, by which it
-// means to settle this limiter too.
-func beneathShadow(ctx context.Context) bool {
-	x := innermostExchange(ctx)
-	return x != nil && x.limiter.shadow
 }
 
 // billsWithoutContext is set once this process has a Handler that leaves no exchange.

@@ -78,7 +78,7 @@ func (a *admission) respondAgain(w http.ResponseWriter, r *http.Request) (served
 
 func (l *Limiter) setHeaders(h http.Header, res *decide.Result, s *header.Scratch) {
 	if res.Counted && !l.shadow {
-		s.Set(h, &res.Tally, &res.Summary, l.headers&XHeaders != 0, l.headers&IETFHeaders != 0)
+		s.Set(h, &res.Tally, &res.Summary, header.Families(l.headers))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 // later is what a result has only between its admission and its end.
 type later struct {
+	holds   bool      // it has some that end with it
 	settled bool      // or cancelled, or refunded
 	used    *plan.Ask // what it was last to be settled at, if the store failed
 	tracked bool      // events wait for it, as open
@@ -30,7 +31,7 @@ type later struct {
 // giving a refused request back all come this way. After an error no count has changed.
 func (r *Result) change(ctx context.Context, ask *plan.Ask, reach tally.Reach) error {
 	e := r.engine
-	ch := tally.Change{Ask: ask, Reach: reach, Admitted: r.admitted / int64(time.Second), Anchor: r.Anchor, Holds: r.hasHolds()}
+	ch := tally.Change{Ask: ask, Reach: reach, Admitted: r.admitted / int64(time.Second), Anchor: r.Anchor, Holds: r.Tally.Holds() || r.Shared.Holds()}
 	if e.Events != nil {
 		ch.Applied = r.cross
 	}
@@ -40,7 +41,7 @@ func (r *Result) change(ctx context.Context, ask *plan.Ask, reach tally.Reach) e
 	if err := e.Change(ctx, &r.Tally, &ch); err != nil {
 		return err
 	}
-	r.Ask, r.used = ask, nil
+	r.Ask, r.used, r.holds = ask, nil, false
 	r.summarize()
 	if ch.Sending, ch.Applied = nil, nil; len(r.Shared.Charges) > 0 && r.Cause == None && e.Change(ctx, &r.Shared, &ch) != nil {
 		r.Shared.Abandon() // nothing is billed on it, and its holds lapse

@@ -34,7 +34,7 @@ const (
 // Pack reports whether p can stand for r, and now does. It cannot while r has holds, an
 // error, or anything to do with events.
 func (r *Result) Pack(p *Packed) bool {
-	if r.Err != nil || r.used != nil || r.tracked || r.Crossings != nil || r.Ask.HoldFor != 0 || r.Holds() {
+	if r.Err != nil || r.used != nil || r.tracked || r.Crossings != nil || r.Ask.HoldFor != 0 || r.holds {
 		return false
 	}
 	p.plan, p.ask, p.account, p.key, p.anchor, p.admitted = r.Plan, r.Ask, r.Account, r.Key, r.Anchor, r.admitted
@@ -57,13 +57,15 @@ func (r *Result) Unpack(p *Packed) {
 	}
 	var f figures.Set
 	cause, b := f.Read(b)
-	r.Start(p.plan, p.account, p.admitted)
-	r.Ask, r.Key, r.Anchor = p.ask, p.key, p.anchor
+	r.Start(p.plan, p.account, p.anchor, p.admitted)
+	r.Ask, r.Key = p.ask, p.key
 	r.Time, r.StoreTime, r.settled = p.admitted+f[answered], time.Duration(f[storeTime]), f[settled] != 0
-	r.Outcome = Outcome{Cause: Cause(cause), Counted: true, line: int(f[line]), Wait: time.Duration(f[wait])}
 	if b = r.engine.Unpack(&r.Tally, b, p.plan.Limits, p.anchor); p.plan.Shared != nil {
 		r.Shared.Start(sharedAccount, p.admitted)
 		r.engine.Unpack(&r.Shared, b, p.plan.Shared, time.Time{})
 	}
-	r.summarize()
+	r.Counted = true
+	if r.summarize(); Cause(cause) != None {
+		r.refuse(Cause(cause), int(f[line]), time.Duration(f[wait]))
+	}
 }

@@ -84,8 +84,11 @@ func (r *Result) Reset() {
 }
 
 // Start makes r a request of an account on a plan, at the given time. It leaves its lines alone.
-func (r *Result) Start(p *plan.Plan, account string, now int64) {
+func (r *Result) Start(p *plan.Plan, account string, anchor time.Time, now int64) {
 	r.Tally.Start(account, now)
+	if r.Anchor != anchor {
+		r.Anchor = anchor
+	}
 	if r.admitted = now; r.Plan != p {
 		r.Plan = p
 	}
@@ -114,7 +117,7 @@ func (r *Result) Charge(ctx context.Context, began int64) {
 	if len(r.Shared.Charges) > 0 {
 		r.chargeShared(ctx)
 	}
-	if r.Holds() {
+	if r.holds = r.Cause == None && r.Ask.HoldFor == 0 && (r.Summary.More && r.Tally.Holds() || r.Shared.Holds()); r.holds {
 		r.engine.Renew(&r.Tally)
 		r.engine.Renew(&r.Shared)
 	}
@@ -126,23 +129,25 @@ func (r *Result) charge(ctx context.Context, t *tally.Tally, cause Cause, began 
 		r.FailStore(ctx, err)
 		return false
 	}
-	if r.Counted = true; !admitted {
-		if r.line, r.Wait = t.Blame(); r.line >= 0 {
-			r.Cause = cause
-		} else {
-			r.FailStore(ctx, tally.Error(errors.New("it refused a request but none of its charges")))
-		}
+	r.Counted = true
+	if r.summarize(); admitted {
+		return true
 	}
-	r.summarize()
-	return admitted
+	if line, wait := t.Blame(); line >= 0 {
+		r.refuse(cause, line, wait)
+	} else {
+		r.FailStore(ctx, tally.Error(errors.New("it refused a request but none of its charges")))
+	}
+	return false
 }
 
-// summarize picks the lines that a response shows. One that has refused is the tightest.
-func (r *Result) summarize() {
-	r.Summarize(&r.Summary, r.engine.WarnPercent)
-	if r.Cause == OwnLimit || r.Cause == Impossible {
-		_, hard := r.Balances(r.line)
-		r.Summary.Tightest = tally.Pick{Line: r.line, Balance: hard}
+func (r *Result) summarize() { r.Summarize(&r.Summary, r.engine.WarnPercent) }
+
+// refuse blames a line, which a response then shows as the tightest unless it is shared.
+func (r *Result) refuse(cause Cause, line int, wait time.Duration) {
+	if r.Cause, r.line, r.Wait = cause, line, wait; cause != SharedLimit {
+		_, hard := r.Balances(line)
+		r.Summary.Tightest = tally.Pick{Line: line, Balance: hard}
 	}
 }
 
@@ -163,8 +168,8 @@ func (r *Result) chargeShared(ctx context.Context) {
 // It spends nothing, and still reads the counts for its headers.
 func (r *Result) RefuseImpossible(ctx context.Context, line int, began int64) {
 	if r.Uncount(); r.charge(ctx, &r.Tally, OwnLimit, began) {
-		r.Cause, r.line, r.Counts[line].Refused = Impossible, line, true
-		r.summarize()
+		r.Counts[line].Refused = true
+		r.refuse(Impossible, line, 0)
 	}
 }
 
@@ -205,7 +210,5 @@ func (r *Result) Violated() (names []string) {
 
 // Holds reports whether the request has holds that end with it, as those of a job do not.
 func (r *Result) Holds() bool {
-	return (r.Summary.More || len(r.Shared.Charges) > 0) && r.Cause == None && r.Ask.HoldFor == 0 && r.hasHolds()
+	return r.holds && r.Cause == None
 }
-
-func (r *Result) hasHolds() bool { return r.Tally.Holds() || r.Shared.Holds() }

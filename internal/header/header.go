@@ -61,22 +61,27 @@ func RemoveLimits(h http.Header) {
 	}
 }
 
-// Set sets the X-RateLimit headers, the IETF fields, both or neither.
-func (s *Scratch) Set(h http.Header, t *tally.Tally, sum *tally.Summary, x, ietf bool) {
-	if x {
-		s.setX(h, t, sum)
-	}
+// Families is planlimit.Headers.
+type Families uint8
+
+// The X-RateLimit headers, and the IETF fields.
+const (
+	X Families = 1 << iota
+	IETF
+)
+
+// Set sets the limit headers of some families, which may be none.
+func (s *Scratch) Set(h http.Header, t *tally.Tally, sum *tally.Summary, families Families) {
+	x, ietf := families&X != 0, families&IETF != 0
 	if ietf {
 		s.setIETF(h, t)
 	}
 	if shown := (x || ietf) && sum.Tightest.Line >= 0 || x && sum.Month.Line >= 0; !shown {
 		markCounted(h, t)
 	}
-}
-
-// setX sets the X-RateLimit headers. It makes each value just before it is set,
-// since the processor stalls on two insertions in a row into a small map.
-func (s *Scratch) setX(h http.Header, t *tally.Tally, sum *tally.Summary) {
+	if !x {
+		return
+	}
 	if p := &sum.Tightest; p.Line >= 0 {
 		s.setBalance(h, t, p, &tightest)
 	}
@@ -94,6 +99,8 @@ func (s *Scratch) setX(h http.Header, t *tally.Tally, sum *tally.Summary) {
 	}
 }
 
+// setBalance makes each value just before it is set, since the processor stalls on two
+// insertions in a row into a small map.
 func (s *Scratch) setBalance(h http.Header, t *tally.Tally, p *tally.Pick, names *plan.Headers) {
 	l := t.Limits[p.Line]
 	total := l.MaxText

@@ -11,8 +11,8 @@ import (
 // allocating them singly costs more than the decision does. It hands out each
 // part of a block once, so a response owns its values as usual.
 type Scratch struct {
-	block  *[127]string // with the allocator's header, 2 KiB
-	unused uint8        // of block
+	block  *[127][1]string // with the allocator's header, 2 KiB
+	unused uint8           // of block
 	texts  strings.Builder
 	Buffer []byte // for whatever is being formatted
 
@@ -23,12 +23,12 @@ type Scratch struct {
 // Value returns []string{text}.
 func (s *Scratch) Value(text string) []string {
 	if s.unused == 0 {
-		s.block, s.unused = new([127]string), 127
+		s.block, s.unused = new([127][1]string), 127
 	}
 	s.unused--
-	v := s.block[s.unused : s.unused+1 : s.unused+1]
+	v := &s.block[s.unused]
 	v[0] = text
-	return v
+	return v[:]
 }
 
 // Text returns string(b).

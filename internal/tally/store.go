@@ -38,8 +38,8 @@ func (s *Store) Charge(ctx context.Context, t *Tally, began int64) (admitted boo
 		ctx, cancel := s.WithTimeout(ctx)
 		defer cancel()
 		admitted, err = s.Backend.Charge(ctx, &t.Request)
-	} else if admitted, err = s.Memory.Charge(&t.Request, began); !s.Timed {
-		return admitted, Error(err)
+	} else if admitted, err = s.Memory.Charge(&t.Request, began); err == nil && !s.Timed {
+		return admitted, nil
 	}
 	// Waits count from the store's answer, so that obeying them works.
 	now, monotonic := s.Clock.Read()

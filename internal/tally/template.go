@@ -77,7 +77,7 @@ func exceeds(c *ledger.Charge, want int64) bool { return want > c.Max && want-c.
 type Template struct {
 	lines Tally
 	plan  *plan.Plan
-	today *calendar.Today
+	day   calendar.Span
 
 	PerKey bool // some line is
 	ready  bool // the lines are all that a plain caller needs, and none is impossible
@@ -86,13 +86,15 @@ type Template struct {
 // Templates keeps those of one route. Plans past its size share places.
 type Templates [64]atomic.Pointer[Template]
 
-// Get returns the template of p, and makes it if need be. ask is always the same.
-func (ts *Templates) Get(p *plan.Plan, ask *plan.Ask, today *calendar.Today) *Template {
+// Get returns the template of p at the Unix second now, and makes it if need be. ask is
+// always the same.
+func (ts *Templates) Get(p *plan.Plan, ask *plan.Ask, cal *calendar.Calendar, now int64) *Template {
 	place := &ts[uint(p.Index)%uint(len(ts))]
-	if known := place.Load(); known != nil && known.plan == p && known.today == today {
+	if known := place.Load(); known != nil && known.plan == p && known.day.Contains(now) {
 		return known
 	}
-	tp := &Template{plan: p, today: today}
+	today := cal.Today(now)
+	tp := &Template{plan: p, day: today.Day}
 	tp.lines.AddLines(p.Limits, ask, today)
 	tp.PerKey = slices.ContainsFunc(tp.lines.Limits, func(l *plan.Limit) bool { return l.PerKey })
 	tp.ready = p.Shared == nil && ask.HoldFor == 0 && !slices.ContainsFunc(tp.lines.Limits, func(l *plan.Limit) bool { return l.Label != "" }) &&
