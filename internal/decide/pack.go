@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/planlimit/planlimit/internal/figures"
@@ -18,13 +19,14 @@ type Packed struct {
 	key      ledger.Key
 	anchor   time.Time
 	admitted int64
-	long     *figures.Bytes // the figures, if they do not fit in short
+	long     *[]byte // the figures, if they do not fit in short
 	short    [48]byte
 }
 
 // The figures of a result. The last is its cause.
 const (
 	answered figures.ID = iota + 1
+	sharedAnswered
 	storeTime
 	settled
 	line
@@ -32,26 +34,36 @@ const (
 )
 
 // Pack reports whether p can stand for r, and now does. It cannot while r has holds, an
-// error, or anything to do with events.
+// error, anything to do with events, or dozens of lines.
 func (r *Result) Pack(p *Packed) bool {
 	if r.Err != nil || r.used != nil || r.tracked || r.Crossings != nil || r.Ask.HoldFor != 0 || r.holds {
 		return false
 	}
+	w := &r.packer
+	w.Reset()
+	w.Add(answered, r.Time-r.admitted)
+	if r.Plan.Shared != nil {
+		w.Add(sharedAnswered, r.Shared.Time-r.admitted)
+	}
+	w.Add(storeTime, int64(r.StoreTime))
+	w.Flag(settled, r.settled)
+	w.Add(line, int64(r.line))
+	w.Add(wait, int64(r.Wait))
+	w.Last(int(r.Cause))
+	if r.Tally.Pack(w); r.Plan.Shared != nil {
+		r.Shared.Pack(w)
+	}
+	b := w.Bytes()
 	p.plan, p.ask, p.account, p.key, p.anchor, p.admitted = r.Plan, r.Ask, r.Account, r.Key, r.Anchor, r.admitted
-	b := make(figures.Bytes, 0, 256).Add(answered, r.Time-r.admitted).Add(storeTime, int64(r.StoreTime)).
-		Flag(settled, r.settled).Add(line, int64(r.line)).Add(wait, int64(r.Wait)).Last(int(r.Cause))
-	if b = r.Tally.Pack(b); r.Plan.Shared != nil {
-		b = r.Shared.Pack(b)
-	}
 	if p.long = nil; copy(p.short[:], b) < len(b) {
-		p.long = new(append(figures.Bytes(nil), b...))
+		p.long = new(bytes.Clone(b))
 	}
-	return true
+	return b != nil
 }
 
 // Unpack makes r, which has been reset, the result that p stands for.
 func (r *Result) Unpack(p *Packed) {
-	b := figures.Bytes(p.short[:])
+	b := p.short[:]
 	if p.long != nil {
 		b = *p.long
 	}
@@ -62,6 +74,7 @@ func (r *Result) Unpack(p *Packed) {
 	r.Time, r.StoreTime, r.settled = p.admitted+f[answered], time.Duration(f[storeTime]), f[settled] != 0
 	if b = r.engine.Unpack(&r.Tally, b, p.plan.Limits, p.anchor); p.plan.Shared != nil {
 		r.Shared.Start(sharedAccount, p.admitted)
+		r.Shared.Time += f[sharedAnswered]
 		r.engine.Unpack(&r.Shared, b, p.plan.Shared, time.Time{})
 	}
 	r.Counted = true

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/planlimit/planlimit/internal/events"
+	"github.com/planlimit/planlimit/internal/figures"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/sampled"
 	"github.com/planlimit/planlimit/internal/tally"
@@ -38,6 +39,7 @@ type Result struct {
 	admitted int64       // when the charges were made, in Unix nanoseconds
 	Shared   tally.Tally // the charges to shared limits
 	later
+	packer figures.Writer
 }
 
 // An Outcome says whether a request is refused, and why.

@@ -1,5 +1,5 @@
 // Package figures packs sets of numbers, of which most are zero, into few bytes. It is
-// three times as fast as varints. The bytes never leave the process.
+// several times as fast as varints. The bytes never leave the process.
 package figures
 
 import (
@@ -10,41 +10,63 @@ import (
 // An ID tells the figures of a set apart. It is from 1 to 15.
 type ID uint8
 
-// Bytes are packed figures. Each has a byte with its ID and its size, and then its own
+const capacity = 512
+
+// A Writer packs figures. Each has a byte with its ID and its size, and then its own
 // bytes, least significant first.
-type Bytes []byte
-
-// Add appends n, unless it is zero.
-func (b Bytes) Add(id ID, n int64) Bytes {
-	if n == 0 {
-		return b
-	}
-	return b.add(id, n)
+type Writer struct {
+	n      uint // past the capacity the writer wraps around, so that Add need not check
+	buffer [capacity + 8]byte
 }
 
-// Flag appends a figure that is not zero if set is true.
-func (b Bytes) Flag(id ID, set bool) Bytes {
+// Reset empties w.
+func (w *Writer) Reset() { w.n = 0 }
+
+// Bytes returns what has been written, or nil if that is too much.
+func (w *Writer) Bytes() []byte {
+	if w.n > capacity {
+		return nil
+	}
+	return w.buffer[:w.n]
+}
+
+// Add writes n, unless it is zero.
+func (w *Writer) Add(id ID, n int64) {
+	if n != 0 {
+		w.write(id, uint64(n))
+	}
+}
+
+// Flag writes a figure that is not zero if set is true.
+func (w *Writer) Flag(id ID, set bool) {
 	if set {
-		return append(b, byte(id<<4|1), 1)
+		w.write(id, 1)
 	}
-	return b
 }
 
-// Last appends the figure that ends a set.
-func (b Bytes) Last(n int) Bytes { return b.add(0, int64(n)) }
+// Last writes the figure that ends a set.
+func (w *Writer) Last(n int) { w.write(0, uint64(n)) }
 
-func (b Bytes) add(id ID, n int64) Bytes {
-	size := (bits.Len64(uint64(n)) + 7) >> 3
-	b = append(b, byte(id<<4)|byte(size), 0, 0, 0, 0, 0, 0, 0, 0)
-	binary.LittleEndian.PutUint64(b[len(b)-8:], uint64(n))
-	return b[:len(b)-8+size]
+// Text writes s as it is, between two sets.
+func (w *Writer) Text(s string) {
+	if s != "" {
+		copy(w.buffer[w.n%capacity:], s)
+		w.n += uint(len(s))
+	}
+}
+
+func (w *Writer) write(id ID, n uint64) {
+	at, size := w.n%capacity, uint(bits.Len64(n)+7)/8
+	w.buffer[at] = byte(id<<4) | byte(size)
+	binary.LittleEndian.PutUint64(w.buffer[at+1:at+9], n)
+	w.n += 1 + size
 }
 
 // A Set is figures by their IDs.
 type Set [16]int64
 
 // Read makes s the first set in b. It returns the last figure of that, and the rest of b.
-func (s *Set) Read(b Bytes) (last int, rest Bytes) {
+func (s *Set) Read(b []byte) (last int, rest []byte) {
 	*s = Set{}
 	for {
 		id, size, n := b[0]>>4, int(b[0]&15), int64(0)

@@ -15,8 +15,8 @@ const (
 	changed
 )
 
-// The figures of a packed charge, whose last is the index of its limit. Those that the
-// limit or the calendar gives are kept as the difference from that.
+// The figures of a packed charge, whose last is the index of its limit. Where a figure
+// has a likely value, only the bits that differ from that are kept.
 const (
 	kind figures.ID = iota + 1
 	labelBytes
@@ -35,26 +35,44 @@ const (
 	drawn
 )
 
-// Pack appends t's lines to b, in about a twentieth of their size. t has no lease and no ticket.
-func (t *Tally) Pack(b figures.Bytes) figures.Bytes {
-	b = b.Flag(anonymous, t.Anonymous).Flag(degraded, t.Degraded).Flag(changed, t.changed).Last(len(t.Charges))
+// Pack writes t's lines, in about a twentieth of their size. t has no lease and no ticket.
+func (t *Tally) Pack(w *figures.Writer) {
+	w.Flag(anonymous, t.Anonymous)
+	w.Flag(degraded, t.Degraded)
+	w.Flag(changed, t.changed)
+	w.Last(len(t.Charges))
 	for i, l := range t.Limits {
 		c, n := &t.Charges[i], &t.Counts[i]
-		b = b.Add(kind, int64(c.Kind-l.Charge.Kind)).Add(labelBytes, int64(len(c.Label))).
-			Add(amount, c.Amount).Add(maximum, c.Max^l.Max).Add(overageFloor, c.OverageFloor).
-			Flag(refused, n.Refused).Add(used, n.Used).Add(reset, int64(n.Reset)).Add(expiry, n.Expiry).
-			Add(start, n.Start-c.Start).Add(end, n.End-c.End).
-			Add(overage, n.Overage).Add(newOverage, n.NewOverage).Add(granted, n.Granted).Add(drawn, n.Drawn).Last(l.Index)
-		if c.Label != "" {
-			b = append(b, c.Label...)
-		}
+		w.Add(kind, int64(c.Kind-l.Charge.Kind))
+		w.Add(labelBytes, int64(len(c.Label)))
+		w.Add(amount, c.Amount^1)
+		w.Add(maximum, c.Max^l.Max)
+		w.Add(overageFloor, c.OverageFloor)
+		w.Flag(refused, n.Refused)
+		w.Add(used, n.Used)
+		w.Add(reset, int64(n.Reset))
+		w.Add(expiry, n.Expiry^t.likelyExpiry(c))
+		w.Add(start, n.Start^c.Start)
+		w.Add(end, n.End^c.End)
+		w.Add(overage, n.Overage)
+		w.Add(newOverage, n.NewOverage)
+		w.Add(granted, n.Granted)
+		w.Add(drawn, n.Drawn)
+		w.Last(l.Index)
+		w.Text(c.Label)
 	}
-	return b
 }
 
-// Unpack is the inverse of [Tally.Pack], and returns the rest of b. t has been started as
-// it was at first, and limits and anchor are those that its lines were made of.
-func (s *Store) Unpack(t *Tally, b figures.Bytes, limits []*plan.Limit, anchor time.Time) figures.Bytes {
+func (t *Tally) likelyExpiry(c *ledger.Charge) int64 {
+	if c.Kind != ledger.Window {
+		return 0
+	}
+	return t.Time + int64(c.Window)
+}
+
+// Unpack is the inverse of [Tally.Pack], and returns the rest of b. t has its Now and
+// its Time again, and limits and anchor are those that its lines were made of.
+func (s *Store) Unpack(t *Tally, b []byte, limits []*plan.Limit, anchor time.Time) []byte {
 	var f figures.Set
 	charges, b := f.Read(b)
 	t.Clear()
@@ -75,15 +93,15 @@ func (s *Store) Unpack(t *Tally, b figures.Bytes, limits []*plan.Limit, anchor t
 		default:
 			c = t.Add(l, &ledger.Charge{Kind: k, Name: l.Name})
 		}
-		if c.Amount, c.Max, c.OverageFloor = f[amount], f[maximum]^l.Max, f[overageFloor]; t.Anonymous {
+		if c.Amount, c.Max, c.OverageFloor = f[amount]^1, f[maximum]^l.Max, f[overageFloor]; t.Anonymous {
 			c.Keep = 0
 		}
 		if size := f[labelBytes]; size > 0 {
 			c.Label, b = string(b[:size]), b[size:]
 		}
 		n := &t.Counts[i]
-		n.Refused, n.Used, n.Reset, n.Expiry = f[refused] != 0, f[used], time.Duration(f[reset]), f[expiry]
-		n.Start, n.End = c.Start+f[start], c.End+f[end]
+		n.Refused, n.Used, n.Reset, n.Expiry = f[refused] != 0, f[used], time.Duration(f[reset]), f[expiry]^t.likelyExpiry(c)
+		n.Start, n.End = f[start]^c.Start, f[end]^c.End
 		n.Overage, n.NewOverage, n.Granted, n.Drawn = f[overage], f[newOverage], f[granted], f[drawn]
 	}
 	return b

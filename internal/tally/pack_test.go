@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/planlimit/planlimit/internal/figures"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/ledger"
 )
@@ -27,6 +28,7 @@ func TestUnpackUndoesPack(t *testing.T) {
 	figure := func() int64 { // of any size, and half of them zero
 		return []int64{0, 0, 0, math.MaxInt64, random.Int64() >> random.IntN(64), -random.Int64() >> random.IntN(64)}[random.IntN(6)]
 	}
+	tooLong := 0
 	for range 1000 {
 		var packed, unpacked Tally
 		now, anchor := time.Unix(1_800_000_000+random.Int64N(1e8), 0), time.Unix(1_800_000_000+random.Int64N(1e8), 0)
@@ -42,7 +44,7 @@ func TestUnpackUndoesPack(t *testing.T) {
 			if packed.Anonymous {
 				c.Keep = 0
 			}
-			c.Amount, c.Max, c.OverageFloor, c.Label = figure(), figure(), figure(), strings.Repeat("é", random.IntN(3)*32)
+			c.Amount, c.Max, c.OverageFloor, c.Label = figure(), figure(), figure(), strings.Repeat("é", random.IntN(3)*8)
 			packed.Counts[i] = ledger.Count{
 				Refused: figure() == 0, Used: figure(), Reset: time.Duration(figure()), Expiry: figure(), Start: figure(), End: figure(),
 				Overage: figure(), NewOverage: figure(), Granted: figure(), Drawn: figure(),
@@ -50,9 +52,15 @@ func TestUnpackUndoesPack(t *testing.T) {
 		}
 		s.Calendar.Today(packed.Now + random.Int64N(1e7)) // it may be unpacked on another day
 
+		var w figures.Writer
+		if packed.Pack(&w); w.Bytes() == nil {
+			tooLong++
+			continue
+		}
 		unpacked.Start("acme", now.UnixNano())
-		rest := s.Unpack(&unpacked, append(packed.Pack(nil), "rest"...), p.Limits, anchor)
+		rest := s.Unpack(&unpacked, append(w.Bytes(), "rest"...), p.Limits, anchor)
 		require.Equal(t, packed, unpacked)
 		require.Equal(t, "rest", string(rest))
 	}
+	require.InDelta(t, 500, tooLong, 400, "some fit and some do not")
 }
