@@ -205,21 +205,21 @@ type admission struct {
 	packed  decide.Packed
 }
 
-// keep makes a stand for the result in ws, which it takes over.
-func (a *admission) keep(l *Limiter, ws *workspace, caller *Caller) {
+// init readies a for the result of a caller.
+func (a *admission) init(l *Limiter, res *decide.Result, caller *Caller) {
 	a.limiter, a.overrides, a.grants, a.labels = l, caller.Overrides, caller.Grants, caller.Labels
-	if ws.Key == (digest{}) && ws.Plan != nil {
-		ws.Key = caller.keyDigest()
+	if res.Key == (digest{}) && res.Plan != nil {
+		res.Key = caller.keyDigest()
 	}
-	a.live = ws
 }
 
-// pack gives the workspace back, if the result can do without it.
-func (a *admission) pack() {
-	if ws := a.live; ws.Pack(&a.packed) {
-		a.live = nil
+// keep takes over the result in ws. It gives ws itself back if it can do without.
+func (a *admission) keep(ws *workspace) {
+	if ws.Pack(&a.packed) {
 		a.limiter.workspaces.Put(ws)
+		ws = nil
 	}
+	a.live = ws
 }
 
 // with calls f with a locked. f must not call the application, which may call FromContext.
@@ -231,7 +231,7 @@ func (a *admission) with(f func(*decide.Result)) {
 		a.live.Unpack(&a.packed)
 	}
 	if f(&a.live.Result); !a.running {
-		a.pack()
+		a.keep(a.live)
 	}
 }
 

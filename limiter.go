@@ -103,9 +103,18 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 		rt.err = errors.New("planlimit: CostFunc, PerRequest and Batch need an HTTP request: use Cost and Decision.MaxBatch")
 	}
 	l.decide(ctx, &ws.Result, &caller, rt)
+
+	// There is no handler to wait for, so observers hear of the call at once.
 	a := new(admission)
-	a.keep(l, ws, &caller)
-	if a.detach(ctx, &d); d.Allowed {
+	a.init(l, &ws.Result, &caller)
+	l.decision(&d, &ws.Result, &caller)
+	l.report(ctx, &d)
+	d.admission = a
+	holds := ws.Holds()
+	if a.keep(ws); holds {
+		a.endWith(ctx)
+	}
+	if d.Allowed {
 		return d, nil
 	}
 	return d, d.Err

@@ -123,8 +123,8 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 		x := &exchange{Context: ctx}
 		x.request, x.running, x.billedElsewhere = *r.WithContext(x), true, l.shadow && mayBeBilled(w)
 		l.respond(w, r, ws)
-		x.keep(l, ws, &caller)
-		x.pack()
+		x.init(l, res, &caller)
+		x.keep(ws)
 		if x.serve(w, next, rt, buffer); x.request.Pattern != r.Pattern {
 			r.Pattern = x.request.Pattern // as a ServeMux beneath would have set it, for middleware further out
 		}

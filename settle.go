@@ -185,17 +185,11 @@ func (c lockedContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// detach fills in the decision of Decide. There is no handler to wait for, so observers
-// hear of it at once, and the end of ctx stands for the end of the request.
-func (a *admission) detach(ctx context.Context, d *Decision) {
-	a.decision(d, &a.live.Result)
-	a.limiter.report(ctx, d)
-	d.admission = a
+// endWith makes the end of ctx stand for the end of a call that has holds.
+func (a *admission) endWith(ctx context.Context) {
 	a.with(func(res *decide.Result) {
-		if res.Holds() {
-			res.Stop = context.AfterFunc(ctx, func() {
-				a.change(ctx, func(ctx context.Context, res *decide.Result) { res.ChargeReserved(ctx) })
-			})
-		}
+		res.Stop = context.AfterFunc(ctx, func() {
+			a.change(ctx, func(ctx context.Context, res *decide.Result) { res.ChargeReserved(ctx) })
+		})
 	})
 }
