@@ -89,9 +89,9 @@ type Usage struct {
 }
 
 // FromContext returns the decision for the request that a handler is serving,
-// and so its caller. It needs [WithDecisionInContext], [WithRefunds] or a
-// [Limiter.Route]. Beneath several limiters it prefers the innermost one that
-// is not a shadow.
+// and so its caller. It needs [WithDecisionInContext], or something that implies it,
+// such as a [Limiter.Route]. Beneath several limiters it prefers the innermost one
+// that is not a shadow.
 func FromContext(ctx context.Context) (d Decision, ok bool) {
 	found := ctx.Value(exchangeKey{})
 	if caller, undecided := found.(*Caller); undecided {

@@ -141,8 +141,8 @@ func WithRefunds(refund func(status int) bool) Option {
 }
 
 // WithDecisionInContext makes [FromContext] work in handlers. It is implied by
-// [WithRefunds] and by any use of [Limiter.Route]; otherwise it is off, because
-// it copies each request.
+// [WithRefunds], and by any use of [Limiter.Route] or [Limiter.UsageHandler];
+// otherwise it is off, because it copies each request.
 func WithDecisionInContext() Option {
 	return func(c *config) error {
 		c.inContext = true
