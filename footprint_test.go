@@ -115,6 +115,6 @@ func TestBytesOfARequestThatCanBeRefunded(t *testing.T) {
 		h.ServeHTTP(w, r)
 	}
 	runtime.ReadMemStats(&after)
-	assert.Less(t, (after.TotalAlloc-before.TotalAlloc)/requests, uint64(960), "one allocation of 768 bytes, and the header values")
+	assert.Less(t, (after.TotalAlloc-before.TotalAlloc)/requests, uint64(768), "one allocation of 576 bytes, and the header values")
 	g.assertUsed("month", 5*requests, 0)
 }

@@ -64,3 +64,24 @@ func TestUnpackUndoesPack(t *testing.T) {
 	}
 	require.InDelta(t, 500, tooLong, 400, "some fit and some do not")
 }
+
+var kept Tally
+
+func BenchmarkKeepingATally(b *testing.B) {
+	var t Tally
+	for _, kind := range []plan.Kind{plan.Rolling, plan.Daily, plan.Monthly} {
+		l := plan.Compile(plan.Spec{Kind: kind, Max: 1e6})
+		t.Add(l, &l.Charge).Amount = 5
+		t.Counts[len(t.Counts)-1].Used = 123_456
+	}
+	b.Run("packed", func(b *testing.B) {
+		for w := new(figures.Writer); b.Loop(); w.Reset() {
+			t.Pack(w)
+		}
+	})
+	b.Run("cloned", func(b *testing.B) {
+		for b.Loop() {
+			kept = t.Clone()
+		}
+	})
+}
