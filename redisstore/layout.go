@@ -32,6 +32,9 @@ const (
 	closedMark = '@'
 
 	receiptField = 'w' // and then a slot
+
+	// eraseField is the receipt that marks an account for erasing.
+	eraseField = string(receiptField) + "erase"
 )
 
 var kindFields = [...]byte{ledger.Quota: quotaField, ledger.Window: logField, ledger.Hold: holdField, ledger.Grant: grantField}

@@ -102,7 +102,14 @@ func (s *Store) Erase(ctx context.Context, limiter, account string) error {
 	if err := s.writer.Flush(ctx, limiter, account); err != nil {
 		return named(err)
 	}
-	return s.backend.describe(s.backend.client.Unlink(ctx, accountKey(limiter, account)).Err())
+	// One run marks the account, and the next deletes it if it still has that mark.
+	keys := []string{accountKey(limiter, account)}
+	for mark := ""; ; {
+		var err error
+		if mark, err = eraseScript.Run(ctx, s.backend.client, keys, eraseField, mark).Text(); err != nil || mark == "" {
+			return s.backend.describe(err)
+		}
+	}
 }
 
 // Close finishes refunds and other work under way, for up to five seconds, and

@@ -28,10 +28,11 @@ const (
 )
 
 // With a shebang, a server that is full or a replica refuses a script before it
-// starts. Pruning and reading have to work on a full one, and reading must not on
+// starts. Deleting and reading have to work on a full one, and reading must not on
 // a replica, which may be behind.
 var (
 	pruneScript = newScript("#!lua flags=allow-oom", "layout", "server", "prune")
+	eraseScript = newScript("#!lua flags=allow-oom", "layout", "server", "erase")
 	readScript  = newScript("#!lua flags=allow-oom", "read")
 )
 
