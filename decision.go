@@ -144,7 +144,7 @@ func (l *Limiter) decision(d *Decision, res *decide.Result, caller *Caller) {
 		if _, _, applies := res.Ask.Of(limit); !applies {
 			continue
 		}
-		d.Usage = d.Usage[:len(d.Usage)+1]
+		d.Usage = append(d.Usage, Usage{})
 		l.describe(&d.Usage[len(d.Usage)-1], &res.Tally, i)
 		if overage := res.Counts[i].NewOverage; limit.Meter == "" {
 			d.Overage = max(d.Overage, overage)
@@ -222,7 +222,7 @@ func (a *admission) keep(ws *workspace) {
 	a.live = ws
 }
 
-// with calls f with a locked. f must not call the application, which may call FromContext.
+// with calls f with a locked. Observers must wait until after that, as they may call FromContext.
 func (a *admission) with(f func(*decide.Result)) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -230,7 +230,8 @@ func (a *admission) with(f func(*decide.Result)) {
 		a.live = a.limiter.borrow()
 		a.live.Unpack(&a.packed)
 	}
-	if f(&a.live.Result); !a.running {
+	f(&a.live.Result)
+	if !a.running {
 		a.keep(a.live)
 	}
 }

@@ -407,3 +407,18 @@ func TestLateRefundLeavesWhatGrantsPaidInAFinalMonth(t *testing.T) {
 	assert.Equal(t, []int64{14, 0}, g.usedByPeriod("month"))
 	assert.EqualValues(t, 96, g.usage("month").GrantsLeft)
 }
+
+func TestASharedSlotThatSettlingCouldNotFreeIsFreedAtTheEnd(t *testing.T) {
+	store, failures := newHookedStore(), 0
+	store.onAdjust = func(_ context.Context, r *ledger.Request) error {
+		if r.Account != "acme" && failures == 0 {
+			failures++
+			return errOutage
+		}
+		return nil
+	}
+	g := newRigOn(t, store, onePlan(planlimit.PerMonth(100), planlimit.Concurrent(1).Shared()))
+	g.handler = g.Handler(settlingAll(t, nil))
+	assert.Equal(t, tally{200: 2}, g.burst(2))
+	assert.Equal(t, 1, failures)
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/planlimit/planlimit/internal/decide"
 	"github.com/planlimit/planlimit/internal/events"
 	"github.com/planlimit/planlimit/internal/header"
+	"github.com/planlimit/planlimit/internal/mount"
 	"github.com/planlimit/planlimit/internal/plan"
 	"github.com/planlimit/planlimit/internal/sampled"
 	"github.com/planlimit/planlimit/internal/tally"
@@ -27,11 +28,11 @@ type Limiter struct {
 	table      atomic.Pointer[plan.Table]
 	plain      *route      // of Handler
 	changeable atomic.Bool // something beneath it may change a request's charges
-	mounts     header.Mounts
 	workspaces sync.Pool
 
 	staleLog *sampled.Logger // not the engine's, so that stale data cannot crowd out an outage
 	bodies   body.Budget
+	mounts   mount.Mounts
 
 	setUp  sync.Mutex  // orders SetPlans and Route
 	routes []*plan.Ask // which every plan table must serve
@@ -111,7 +112,8 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 	l.report(ctx, &d)
 	d.admission = a
 	holds := ws.Holds()
-	if a.keep(ws); holds {
+	a.keep(ws)
+	if holds {
 		a.endWith(ctx)
 	}
 	if d.Allowed {
@@ -156,7 +158,8 @@ func (l *Limiter) decide(ctx context.Context, res *decide.Result, caller *Caller
 	case impossible >= 0:
 		res.RefuseImpossible(ctx, impossible, began)
 	default:
-		if res.Charge(ctx, began); res.Crossed() {
+		res.Charge(ctx, began)
+		if res.Crossed() {
 			l.note(res, caller)
 		}
 	}

@@ -33,7 +33,7 @@ func (l *Limiter) mustServeHTTP() {
 
 // Handler decides each request, sets the limit headers, and then calls next or
 // writes a refusal. No method or header gets a request past it, so CORS middleware
-// goes outside. Beneath itself or one of this limiter's routes, it passes on a request
+// goes outside. Beneath another mount of this limiter, it passes on a request
 // whose account has been charged for the same response.
 func (l *Limiter) Handler(next http.Handler) http.Handler {
 	l.mustServeHTTP()
@@ -87,15 +87,15 @@ func (l *Limiter) Route(opts ...RouteOption) func(http.Handler) http.Handler {
 
 // serve makes a request's first decision, and passes it to next if it is served.
 func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route) {
-	ctx := r.Context()
+	ctx, given := r.Context(), r
 	caller, err := l.identify(r)
 	if err == nil && l.mounts.MayNest() {
-		h := w.Header()
-		if !l.mounts.Enter(h, caller.Account) {
+		if h := w.Header(); l.mounts.Enter(h, caller.Account) {
+			defer l.mounts.Leave(h, caller.Account)
+		} else if rt == l.plain { // it asks for nothing that was not decided further out
 			next.ServeHTTP(w, r)
 			return
 		}
-		defer l.mounts.Leave(h)
 	}
 	var buffer *body.Buffer
 	if err == nil && rt.readsBody() {
@@ -125,8 +125,9 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 		l.respond(w, r, ws)
 		x.init(l, res, &caller)
 		x.keep(ws)
-		if x.serve(w, next, rt, buffer); x.request.Pattern != r.Pattern {
-			r.Pattern = x.request.Pattern // as a ServeMux beneath would have set it, for middleware further out
+		x.serve(w, next, rt, buffer)
+		if x.request.Pattern != given.Pattern {
+			given.Pattern = x.request.Pattern // as a ServeMux beneath would have set it, for middleware further out
 		}
 		return
 	}
@@ -144,7 +145,8 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 
 // failIdentify refuses a request for which the identify function gave err.
 func (l *Limiter) failIdentify(ctx context.Context, res *decide.Result, err error) {
-	if res.Plan = nil; ctx.Err() != nil && errors.Is(err, ctx.Err()) && !l.shadow {
+	res.Plan = nil
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) && !l.shadow {
 		res.FailStore(ctx, err)
 	} else {
 		res.Cause, res.Err = decide.Unidentified, err
@@ -217,25 +219,33 @@ func (x *exchange) serve(w http.ResponseWriter, next http.Handler, rt *route, bu
 // end refunds the request or charges what it still holds, and tells observers.
 func (x *exchange) end(refund bool) {
 	l := x.limiter
-	x.mu.Lock()
-	busy := refund || x.live != nil || l.observers != nil
-	x.running = busy
-	x.mu.Unlock()
-	if !busy {
+	if !refund && l.observers == nil && x.endPacked() {
 		return
 	}
 	var d Decision
-	x.change(x.Context, func(ctx context.Context, res *decide.Result) {
-		if x.running = false; refund {
+	x.update(x.Context, func(ctx context.Context, res *decide.Result) {
+		x.running = false
+		if refund {
 			res.GiveBack(ctx, tally.Quotas)
 		} else {
 			res.ChargeReserved(ctx)
 		}
-		if res.Close(); l.observers != nil {
+		res.Close()
+		if l.observers != nil {
 			x.decision(&d, res)
 		}
 	})
 	l.report(x.Context, &d)
+}
+
+// endPacked ends the request if its result is packed, and so holds nothing.
+func (x *exchange) endPacked() (ended bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.live == nil {
+		x.running = false
+	}
+	return !x.running
 }
 
 // serveAgain gives an admitted request's charges back, and decides it anew with the
@@ -255,7 +265,7 @@ func (x *exchange) serveAgain(w http.ResponseWriter, r *http.Request, next http.
 		rt = rt.forRequest(r, buffer, &caller)
 	}
 	var differs, late bool
-	x.change(r.Context(), func(ctx context.Context, res *decide.Result) {
+	x.update(r.Context(), func(ctx context.Context, res *decide.Result) {
 		differs, late = res.Cause == decide.None && (rt.err != nil || !rt.ask.Equal(res.Ask)), !x.running
 		if differs && !late && res.Withdraw(ctx) {
 			l.decide(ctx, res, &caller, rt)
@@ -297,7 +307,7 @@ func (x *exchange) admitsBatch(w http.ResponseWriter, r *http.Request, rt *route
 	if refusal.RetryAfter > 0 {
 		reach = tally.Everything
 	}
-	x.change(r.Context(), func(ctx context.Context, res *decide.Result) {
+	x.update(r.Context(), func(ctx context.Context, res *decide.Result) {
 		res.GiveBack(ctx, reach)
 		res.Fail(refusal)
 	})

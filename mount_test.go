@@ -4,11 +4,11 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/planlimit/planlimit"
 )
@@ -47,19 +47,21 @@ func TestALimiterThatIsMountedTwiceChargesOnce(t *testing.T) {
 	}
 }
 
-func TestASecondMountSendsNothingMore(t *testing.T) {
-	names := func(mount func(*rig) http.Handler) (names []string) {
-		server := httptest.NewServer(mount(newRig(t, onePlan(planlimit.PerMonth(100)))))
-		defer server.Close()
-		response, err := server.Client().Get(server.URL)
-		require.NoError(t, err)
-		defer response.Body.Close()
-		for name := range response.Header {
-			names = append(names, name)
+func TestASecondMountLeavesTheResponseAlone(t *testing.T) {
+	g := newRig(t, onePlan(planlimit.PerMonth(100)))
+	g.handler = g.Handler(g.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		for name := range w.Header() {
+			assert.Contains(t, planlimit.HeaderNames(), name)
 		}
-		return names
-	}
-	assert.ElementsMatch(t, names(func(g *rig) http.Handler { return g.handler }), names(func(g *rig) http.Handler { return g.Handler(g.handler) }))
+	})))
+	assert.Equal(t, "99", g.get().Header().Get("X-RateLimit-Remaining"))
+}
+
+func TestARouteIsDecidedEvenWithoutItsContext(t *testing.T) {
+	g := newRig(t, onePlan(planlimit.PerMonth(100), planlimit.PerDay(0).On("export")))
+	export := g.Route(planlimit.Group("export"))(answerOK)
+	g.handler = g.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { export.ServeHTTP(w, r.WithContext(t.Context())) }))
+	assertRefusal(t, g.get(), http.StatusForbidden, planlimit.CodeNotAllowed)
 }
 
 func TestWhatIsNotTheSameRequestIsCharged(t *testing.T) {
@@ -100,8 +102,11 @@ func TestWhatIsNotTheSameRequestIsCharged(t *testing.T) {
 }
 
 func TestMiddlewareFurtherOutSeesThePattern(t *testing.T) {
-	g, mux, r := newRig(t, onePlan(planlimit.PerMonth(100)), planlimit.WithDecisionInContext()), http.NewServeMux(), requestWith()
-	mux.Handle("GET /{$}", answerOK)
-	g.Handler(mux).ServeHTTP(httptest.NewRecorder(), r)
-	assert.Equal(t, "GET /{$}", r.Pattern)
+	g, mux := newRig(t, onePlan(planlimit.PerMonth(100))), http.NewServeMux()
+	mux.Handle("POST /items", answerOK)
+	for _, limit := range []func(http.Handler) http.Handler{g.Handler, g.Route(planlimit.Batch(planlimit.JSONArray("")))} {
+		r := httptest.NewRequest(http.MethodPost, "/items", strings.NewReader("[]"))
+		limit(mux).ServeHTTP(httptest.NewRecorder(), r)
+		assert.Equal(t, "POST /items", r.Pattern)
+	}
 }

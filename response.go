@@ -46,10 +46,8 @@ func HeaderNames(plans ...Plans) []string {
 
 // respond sets the limit headers and, unless the request is served, writes its refusal.
 func (l *Limiter) respond(w http.ResponseWriter, r *http.Request, ws *workspace) (served bool) {
-	if l.setHeaders(w.Header(), &ws.Result, &ws.scratch); ws.Cause == decide.None {
-		return true
-	}
-	return l.refuse(w, r, new(l.answer(&ws.Result)), &ws.scratch)
+	l.setHeaders(w.Header(), &ws.Result, &ws.scratch)
+	return ws.Cause == decide.None || l.refuse(w, r, new(l.answer(&ws.Result)), &ws.scratch)
 }
 
 // respond is [Limiter.respond] for a kept result.
@@ -171,7 +169,8 @@ func (d Decision) Describe() (h http.Header, refusal *Refusal) {
 		return h, nil
 	}
 	a.with(func(res *decide.Result) {
-		if a.limiter.setHeaders(h, res, &a.live.scratch); !a.limiter.serves(res) {
+		a.limiter.setHeaders(h, res, &a.live.scratch)
+		if !a.limiter.serves(res) {
 			refusal = new(new(a.limiter.answer(res)).refusal(""))
 			refusal.Violated = res.Violated()
 		}

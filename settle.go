@@ -116,7 +116,7 @@ func (d Decision) settle(ctx context.Context, final func(*admission, *decide.Res
 		return errors.New("planlimit: only an admitted decision from FromContext, Decide or Resume can be settled")
 	}
 	settle := func(a *admission) (err error) {
-		a.change(ctx, func(ctx context.Context, res *decide.Result) {
+		a.update(ctx, func(ctx context.Context, res *decide.Result) {
 			var ask *plan.Ask
 			if !res.Settleable() {
 				err = ErrSettled
@@ -146,10 +146,10 @@ func (a *admission) personalizer(res *decide.Result) func(*tally.Tally) error {
 	return func(t *tally.Tally) error { return a.limiter.personalize(t, res.Ask, new(a.caller(res))) }
 }
 
-// change is [admission.with] for an f that goes to the store. Settling, refunding and a
+// update is [admission.with] for an f that goes to the store. Settling, refunding and a
 // route beneath Handler all come this way. If observers have heard of the request, and
 // its amounts change, it tells them again.
-func (a *admission) change(ctx context.Context, f func(context.Context, *decide.Result)) {
+func (a *admission) update(ctx context.Context, f func(context.Context, *decide.Result)) {
 	l := a.limiter
 	var before, after *Decision
 	var crossings []*events.Crossing
@@ -158,10 +158,12 @@ func (a *admission) change(ctx context.Context, f func(context.Context, *decide.
 			before, after = new(Decision), new(Decision)
 			a.decision(before, res)
 		}
-		if f(lockedContext{ctx}, res); res.Crossed() {
+		f(lockedContext{ctx}, res)
+		if res.Crossed() {
 			l.note(res, new(a.caller(res)))
 		}
-		if crossings = res.Crossings; after != nil {
+		if after != nil {
+			crossings = res.Crossings
 			a.decision(after, res)
 		}
 	})
@@ -189,7 +191,7 @@ func (c lockedContext) Value(key any) any {
 func (a *admission) endWith(ctx context.Context) {
 	a.with(func(res *decide.Result) {
 		res.Stop = context.AfterFunc(ctx, func() {
-			a.change(ctx, func(ctx context.Context, res *decide.Result) { res.ChargeReserved(ctx) })
+			a.update(ctx, func(ctx context.Context, res *decide.Result) { res.ChargeReserved(ctx) })
 		})
 	})
 }

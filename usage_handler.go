@@ -83,7 +83,7 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.page.Protect(w.Header())
 	outer := l.exchangeIn(ctx)
 	if outer != nil {
-		outer.change(ctx, func(ctx context.Context, res *decide.Result) { res.GiveBack(ctx, tally.Quotas) })
+		outer.update(ctx, func(ctx context.Context, res *decide.Result) { res.GiveBack(ctx, tally.Quotas) })
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
@@ -101,12 +101,13 @@ func (h *usageHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else if h.admit(ctx, res, &caller); res.Cause == decide.None {
 		doc = h.render(r, res, &caller)
 	}
-	if outer == nil { // else observers hear of that decision
+	if outer == nil && l.observers != nil { // else they hear of that decision
 		l.observe(ctx, res, &caller)
-	} else if !l.shadow {
+	} else if outer != nil && !l.shadow {
 		header.RemoveLimits(w.Header())
 	}
-	if l.setHeaders(w.Header(), res, &ws.scratch); res.Cause != decide.None {
+	l.setHeaders(w.Header(), res, &ws.scratch)
+	if res.Cause != decide.None {
 		a := l.answer(res)
 		a.served = false // not even by a shadow, as there is nothing to show
 		l.refuse(h.page.Readable(w, r, a.reason.message), r, &a, &ws.scratch)

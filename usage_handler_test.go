@@ -607,6 +607,11 @@ func TestUsageHandlerBeneathHandler(t *testing.T) {
 	}
 }
 
+func TestUsageHandlerForAPlanOfSharedLimitsAlone(t *testing.T) {
+	rig := usagePageOver(t, planlimit.NewMemoryStore(), usagePagePlan(planlimit.PerSecond(5).Shared()))
+	assert.JSONEq(t, "[]", rig.field("limits"))
+}
+
 // A usagePageStore calls fail in place of the step that it names.
 type usagePageStore struct {
 	planlimit.Store

@@ -43,8 +43,11 @@ func (r *Result) change(ctx context.Context, ask *plan.Ask, reach tally.Reach) e
 	}
 	r.Ask, r.used, r.holds = ask, nil, false
 	r.summarize()
-	if ch.Sending, ch.Applied = nil, nil; len(r.Shared.Charges) > 0 && r.Cause == None && e.Change(ctx, &r.Shared, &ch) != nil {
-		r.Shared.Abandon() // nothing is billed on it, and its holds lapse
+	ch.Sending, ch.Applied = nil, nil
+	if len(r.Shared.Charges) > 0 && r.Cause == None && e.Change(ctx, &r.Shared, &ch) != nil {
+		// Nothing is billed on it. Its holds are tried again as the request ends, or lapse.
+		r.Shared.Abandon()
+		r.holds = ask.HoldFor == 0 && r.Shared.Holds()
 	}
 	if r.tracked {
 		e.Events.Track(&r.open, &r.Tally)

@@ -34,7 +34,8 @@ const (
 )
 
 // Pack reports whether p can stand for r, and now does. It cannot while r has holds, an
-// error, anything to do with events, or dozens of lines.
+// error, anything to do with events, or dozens of lines. Nor can it for a job, whose ticket
+// is no limit of its plan.
 func (r *Result) Pack(p *Packed) bool {
 	if r.Err != nil || r.used != nil || r.tracked || r.Crossings != nil || r.Ask.HoldFor != 0 || r.holds {
 		return false
@@ -50,15 +51,19 @@ func (r *Result) Pack(p *Packed) bool {
 	w.Add(line, int64(r.line))
 	w.Add(wait, int64(r.Wait))
 	w.Last(int(r.Cause))
-	if r.Tally.Pack(w); r.Plan.Shared != nil {
+	r.Tally.Pack(w)
+	if r.Plan.Shared != nil {
 		r.Shared.Pack(w)
 	}
 	b := w.Bytes()
+	if b == nil {
+		return false
+	}
 	p.plan, p.ask, p.account, p.key, p.anchor, p.admitted = r.Plan, r.Ask, r.Account, r.Key, r.Anchor, r.admitted
 	if p.long = nil; copy(p.short[:], b) < len(b) {
 		p.long = new(bytes.Clone(b))
 	}
-	return b != nil
+	return true
 }
 
 // Unpack makes r, which has been reset, the result that p stands for.
@@ -72,13 +77,15 @@ func (r *Result) Unpack(p *Packed) {
 	r.Start(p.plan, p.account, p.anchor, p.admitted)
 	r.Ask, r.Key = p.ask, p.key
 	r.Time, r.StoreTime, r.settled = p.admitted+f[answered], time.Duration(f[storeTime]), f[settled] != 0
-	if b = r.engine.Unpack(&r.Tally, b, p.plan.Limits, p.anchor); p.plan.Shared != nil {
+	b = r.engine.Unpack(&r.Tally, b, p.plan.Limits, p.anchor)
+	if p.plan.Shared != nil {
 		r.Shared.Start(sharedAccount, p.admitted)
 		r.Shared.Time += f[sharedAnswered]
 		r.engine.Unpack(&r.Shared, b, p.plan.Shared, time.Time{})
 	}
 	r.Counted = true
-	if r.summarize(); Cause(cause) != None {
+	r.summarize()
+	if Cause(cause) != None {
 		r.refuse(Cause(cause), int(f[line]), time.Duration(f[wait]))
 	}
 }

@@ -75,8 +75,9 @@ func (e *Engine) Init(r *Result) {
 	r.Clock, r.Shared.Clock = e.Clock.Replaced, e.Clock.Replaced
 }
 
-// Reset readies r for another request. It writes no pointer that it need not, as each
-// costs a barrier while the collector runs.
+// Reset readies r for another request. r was never kept, or [Result.Pack] has taken it, so
+// it has no holds and is not open. Reset writes no pointer that it need not, as each costs
+// a barrier while the collector runs.
 func (r *Result) Reset() {
 	r.StoreTime, r.Counted, r.Degraded, r.settled = 0, false, false, false
 	if r.Cause != None || r.Crossings != nil || len(r.Shared.Charges) > 0 {
@@ -91,7 +92,8 @@ func (r *Result) Start(p *plan.Plan, account string, anchor time.Time, now int64
 	if r.Anchor != anchor {
 		r.Anchor = anchor
 	}
-	if r.admitted = now; r.Plan != p {
+	r.admitted = now
+	if r.Plan != p {
 		r.Plan = p
 	}
 }
@@ -119,7 +121,8 @@ func (r *Result) Charge(ctx context.Context, began int64) {
 	if len(r.Shared.Charges) > 0 {
 		r.chargeShared(ctx)
 	}
-	if r.holds = r.Cause == None && r.Ask.HoldFor == 0 && (r.Summary.More && r.Tally.Holds() || r.Shared.Holds()); r.holds {
+	r.holds = r.Cause == None && r.Ask.HoldFor == 0 && (r.Summary.More && r.Tally.Holds() || r.Shared.Holds())
+	if r.holds {
 		r.engine.Renew(&r.Tally)
 		r.engine.Renew(&r.Shared)
 	}
@@ -132,7 +135,8 @@ func (r *Result) charge(ctx context.Context, t *tally.Tally, cause Cause, began 
 		return false
 	}
 	r.Counted = true
-	if r.summarize(); admitted {
+	r.summarize()
+	if admitted {
 		return true
 	}
 	if line, wait := t.Blame(); line >= 0 {
@@ -147,7 +151,8 @@ func (r *Result) summarize() { r.Summarize(&r.Summary, r.engine.WarnPercent) }
 
 // refuse blames a line, which a response then shows as the tightest unless it is shared.
 func (r *Result) refuse(cause Cause, line int, wait time.Duration) {
-	if r.Cause, r.line, r.Wait = cause, line, wait; cause != SharedLimit {
+	r.Cause, r.line, r.Wait = cause, line, wait
+	if cause != SharedLimit {
 		_, hard := r.Balances(line)
 		r.Summary.Tightest = tally.Pick{Line: line, Balance: hard}
 	}
@@ -169,7 +174,8 @@ func (r *Result) chargeShared(ctx context.Context) {
 // RefuseImpossible refuses a request that asks for more than the line ever allows.
 // It spends nothing, and still reads the counts for its headers.
 func (r *Result) RefuseImpossible(ctx context.Context, line int, began int64) {
-	if r.Uncount(); r.charge(ctx, &r.Tally, OwnLimit, began) {
+	r.Uncount()
+	if r.charge(ctx, &r.Tally, OwnLimit, began) {
 		r.Counts[line].Refused = true
 		r.refuse(Impossible, line, 0)
 	}
@@ -181,7 +187,8 @@ func (r *Result) Fail(err error) { r.Cause, r.Err = BadInput, err }
 // FailStore refuses a request that the store did not decide. If its client has gone
 // that is nobody's fault, but it needs an answer, since writing nothing sends a 200.
 func (r *Result) FailStore(ctx context.Context, err error) {
-	if r.Outcome = (Outcome{Cause: StoreFailed, Err: err, Wait: time.Second}); ctx.Err() != nil {
+	r.Outcome = Outcome{Cause: StoreFailed, Err: err, Wait: time.Second}
+	if ctx.Err() != nil {
 		r.Cause, r.Err = Canceled, ctx.Err()
 	}
 }
