@@ -37,7 +37,7 @@ func (c *command) fail(err error) {
 // before it has written anything.
 func isRefusal(err error) bool {
 	return redis.IsOOMError(err) || redis.HasErrorPrefix(err, "MISCONF") || redis.HasErrorPrefix(err, "MOVED ") ||
-		says(err, "this user may not run", "'eval", "permissions to access") || cannotRunScript(err)
+		redis.HasErrorPrefix(err, "CROSSSLOT") || says(err, "this user may not run", "'eval", "permissions to access") || cannotRunScript(err)
 }
 
 func cannotRunScript(err error) bool {
