@@ -11,6 +11,7 @@ func (b *backend) Prune(ctx context.Context) (rest time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	b.losses.prune()
+	b.cache.prune(b.clock.now())
 	pruner, ok := b.db.(Pruner)
 	if !ok {
 		return b.prunePage(ctx)

@@ -137,6 +137,27 @@ func TestPruning(t *testing.T) {
 	})
 }
 
+func TestOnlyLiveRecordsAreRemembered(t *testing.T) {
+	for window, remembered := range map[time.Duration]bool{time.Second: false, time.Hour: true} {
+		synctest.Test(t, func(t *testing.T) {
+			db := newDB()
+			store := open(t, db)
+			adjust(t, store, ledger.Charge{Kind: ledger.Window, Name: "rate", Amount: 1, Window: window})
+			read := ledger.Charge{Kind: ledger.Window, Name: "rate", Window: window}
+			adjust(t, store, read)
+			time.Sleep(5 * time.Minute)
+			synctest.Wait()
+			var guess string
+			db.onSwap = func(b *recordstore.Batch, swap func() error) error {
+				guess = b.Changes[0].Steps[0].Old
+				return swap()
+			}
+			adjust(t, store, read)
+			assert.Equal(t, remembered, guess != "", "five minutes after a call with a window of %v", window)
+		})
+	}
+}
+
 func TestPeriodThatClosesDuringAListingComesOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		db := newDB()
