@@ -168,13 +168,15 @@ var onSQLite = []test{
 		db := (d + "?_pragma=synchronous(NORMAL)&_pragma=trusted_schema(1)").connect(t)
 		db.SetMaxOpenConns(1)
 		s := generousService(t, d.openOn(t, db))
-		exec(t, db, `CREATE TABLE seen (synchronous)`)
+		exec(t, db, `CREATE TABLE seen (synchronous, fullfsync)`)
 		for _, event := range []string{"INSERT", "UPDATE"} {
-			exec(t, db, `CREATE TRIGGER on_`+event+` AFTER `+event+` ON planlimit_state BEGIN INSERT INTO seen SELECT * FROM pragma_synchronous; END`)
+			exec(t, db, `CREATE TRIGGER on_`+event+` AFTER `+event+` ON planlimit_state BEGIN INSERT INTO seen SELECT * FROM pragma_synchronous, pragma_fullfsync; END`)
 		}
 		require.Equal(t, remotetest.Statuses{http.StatusOK: 2}, s.Statuses("acme", 2))
 		const normal, full = 1, 2
-		assert.Equal(t, []int{full, full}, column[int](t, db, `SELECT * FROM seen`))
+		assert.Equal(t, []int{full, full}, column[int](t, db, `SELECT synchronous FROM seen`))
+		assert.Equal(t, []int{1, 1}, column[int](t, db, `SELECT fullfsync FROM seen`), "which macOS needs")
+		assert.Equal(t, []int{0}, column[int](t, db, `PRAGMA fullfsync`))
 		assert.Equal(t, []int{normal}, column[int](t, db, `PRAGMA synchronous`), "the application's setting is restored")
 	}},
 	{"a foreign writer gives 503s that cost nothing", func(t *testing.T, d database) {

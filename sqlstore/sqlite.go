@@ -73,17 +73,19 @@ var sqliteSchema = schema{
 
 // setUpSQLite makes commits durable, and turns off SQLite's own wait for a lock. That
 // sleeps for up to 100 ms at a time, which behind another busy process is longer
-// than a request can wait.
+// than a request can wait. On macOS, a sync reaches the disk only with fullfsync.
 func setUpSQLite(ctx context.Context, c *conn) error {
 	const full = 2
-	var timeout, synchronous int
+	var timeout, synchronous, fullfsync int
 	return whileBusy(ctx, func() error {
-		if err := errors.Join(c.queryRow(ctx, `PRAGMA busy_timeout`, &timeout), c.queryRow(ctx, `PRAGMA synchronous`, &synchronous)); err != nil {
+		err := errors.Join(c.queryRow(ctx, `PRAGMA busy_timeout`, &timeout),
+			c.queryRow(ctx, `PRAGMA synchronous`, &synchronous), c.queryRow(ctx, `PRAGMA fullfsync`, &fullfsync))
+		if err != nil {
 			return err
 		}
-		const pragmas = `PRAGMA synchronous = %d; PRAGMA busy_timeout = %d`
-		c.restore = fmt.Sprintf(pragmas, synchronous, max(timeout, 5000))
-		return c.exec(ctx, fmt.Sprintf(pragmas, max(synchronous, full), 0))
+		const pragmas = `PRAGMA synchronous = %d; PRAGMA fullfsync = %d; PRAGMA busy_timeout = %d`
+		c.restore = fmt.Sprintf(pragmas, synchronous, fullfsync, max(timeout, 5000))
+		return c.exec(ctx, fmt.Sprintf(pragmas, max(synchronous, full), 1, 0))
 	})
 }
 
