@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -152,7 +153,8 @@ func (pg *postgres) try(ctx context.Context, f func(*conn) error) error {
 			case state == "42P05" || state == "26000": // a prepared statement is of another session
 				pg.pooled.Store(true)
 				again = true
-			case state == "25006": // read-only: a new connection may reach the new primary
+			case state == "25006", // read-only: a new connection may reach the new primary
+				poolerSays(err, "name is already in use"): // it keeps the name of a statement that failed to prepare
 				c.discard()
 				again = true
 			case err != nil && !rolledBack(err):
@@ -191,6 +193,12 @@ func hasState(err error, prefixes ...string) bool {
 	return false
 }
 
+// poolerSays reports whether err is PgBouncer's own, and contains one of the phrases.
+// It gives nearly all of its errors the same code, whether they will pass or not.
+func poolerSays(err error, phrases ...string) bool {
+	return sqlState(err) == "08P01" && slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
+}
+
 // postgresError says what an error means to the store.
 func postgresError(err error) error {
 	var kind error
@@ -201,7 +209,8 @@ func postgresError(err error) error {
 		kind = recordstore.ErrConflict
 	case hasState(err, "22", "23", "54", "P0"): // data, constraints, sizes, triggers
 		kind = ledger.ErrRejected
-	case hasState(err, "0A", "26", "28", "3D", "3F", "42"): // passwords, permissions, and what does not exist
+	case hasState(err, "0A", "26", "28", "3D", "3F", "42"), // passwords, permissions, and what does not exist
+		poolerSays(err, "authentication failed", "no such user", "no such database", "bouncer config error", "unsupported startup parameter"):
 		kind = recordstore.ErrSetup
 	default:
 		return err

@@ -190,6 +190,23 @@ var onPostgresServer = []test{
 		require.NoError(t, store.Adjust(t.Context(), refund))
 		assert.Equal(t, 3, s.Used("acme"))
 	}},
+	{"a pooler that drops a connection over a statement's name is no outage", func(t *testing.T, d database) {
+		config, err := pgx.ParseConfig(string(d))
+		require.NoError(t, err)
+		var drops atomic.Bool
+		db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config), func(query string) error {
+			if strings.Contains(query, "unnest") && drops.Swap(false) { // as PgBouncer 1.21 does
+				return &pgconn.PgError{Severity: "FATAL", Code: "08P01", Message: "prepared statement name is already in use"}
+			}
+			return nil
+		}})
+		t.Cleanup(func() { _ = db.Close() })
+		s := generousService(t, d.openOn(t, db))
+		drops.Store(true)
+		_, err = s.Usage(t.Context(), remotetest.Caller("acme"))
+		assert.NoError(t, err)
+		assert.False(t, drops.Load())
+	}},
 	{"a stricter default isolation is borne", func(t *testing.T, d database) {
 		d += "&default_transaction_isolation=serializable"
 		replicasDoNotDeadlock(t, d)
@@ -315,6 +332,43 @@ func TestPgBouncer(t *testing.T) {
 		others.Await(http.StatusOK, 100)
 		assert.Equal(t, busy.Stop(), remotetest.Statuses{http.StatusOK: s.Used("busy")})
 		assert.Equal(t, others.Stop(), remotetest.Statuses{http.StatusOK: s.Used("") - s.Used("busy")})
+	}
+}
+
+func TestPgBouncerRefusesALogin(t *testing.T) {
+	t.Parallel()
+	server := testserver.Postgres(t)
+	for cause, spoil := range map[string]func(*pgx.ConnConfig) error{
+		"bouncer config error":          func(c *pgx.ConnConfig) error { c.Database = "typo"; return nil },
+		"unsupported startup parameter": func(c *pgx.ConnConfig) error { c.RuntimeParams = map[string]string{"work_mem": "8MB"}; return nil },
+		"authentication failed": func(*pgx.ConnConfig) error { // the test's pooler asks for no password
+			return &pgconn.PgError{Severity: "FATAL", Code: "08P01", Message: "password authentication failed"}
+		},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			pooled := wholeServer(testserver.PgBouncer(t, server))
+			config, err := pgx.ParseConfig(string(pooled))
+			require.NoError(t, err)
+			var spoiled atomic.Bool
+			db := stdlib.OpenDB(*config, stdlib.OptionBeforeConnect(func(_ context.Context, next *pgx.ConnConfig) error {
+				if spoiled.Load() {
+					return spoil(next)
+				}
+				return nil
+			}))
+			t.Cleanup(func() { _ = db.Close() })
+			db.SetMaxIdleConns(0)
+			s := generousService(t, pooled.openOn(t, db))
+			require.Equal(t, http.StatusOK, s.Status("acme"))
+
+			spoiled.Store(true)
+			remotetest.Await(t, "a new connection", func() bool {
+				_, err = s.Decide(t.Context(), remotetest.Caller("acme"))
+				return err != nil
+			})
+			assert.ErrorIs(t, err, ledger.ErrRejected)
+			assert.ErrorContains(t, err, cause)
+		})
 	}
 }
 
