@@ -163,6 +163,11 @@ func features(s *scope) []feature {
 	return []feature{
 		served("three stacked httprate limiters", http.StatusOK, func() http.Handler { return httpratePeer.wrap(s, fullPlan(true), nothing) }),
 		withOptions("Handler"),
+		served("Handler, one of several mounts", http.StatusOK, func() http.Handler {
+			l := newLimiter(identify)
+			l.Handler(nothing)
+			return l.Handler(nothing)
+		}),
 		served("chi alone", http.StatusOK, func() http.Handler { return onChi() }),
 		served("Handler on chi", http.StatusOK, func() http.Handler { return onChi(newLimiter(identify).Handler) }),
 		withAPIKey("APIKey"),
