@@ -22,11 +22,11 @@ const (
 	// calls or cost, -Limit-Day, -Remaining-Day, -Limit-Month and -Remaining-Month for
 	// finite quotas, -Remaining-Grants, and -Warning. Each meter has its own, such as
 	// -Limit-Input-Tokens, and so has concurrency: -Limit-Concurrent.
-	XHeaders Headers = 1 << iota
+	XHeaders Headers = Headers(header.X)
 
 	// IETFHeaders is RateLimit and RateLimit-Policy, for each limit that can
 	// refuse. Parameters go under both their draft 11 and draft 12 names.
-	IETFHeaders
+	IETFHeaders Headers = Headers(header.IETF)
 )
 
 // HeaderNames returns the headers that CORS middleware must expose for a browser to

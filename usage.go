@@ -21,13 +21,13 @@ func (l *Limiter) Usage(ctx context.Context, caller Caller) ([]Usage, error) {
 	}
 	usage := make([]Usage, 0, len(ws.Plan.Limits))
 	for i := range ws.Lines() {
-		usage = usage[:len(usage)+1]
+		usage = append(usage, Usage{})
 		l.describe(&usage[len(usage)-1], &ws.Tally, i)
 	}
 	return usage, nil
 }
 
-// read gives res the counts of the caller's limits, or only of the one that is named.
+// read gives res the counts of the caller's limits, or only of one that is to be corrected.
 func (l *Limiter) read(ctx context.Context, res *decide.Result, caller *Caller, only *string) error {
 	began, err := l.begin(ctx, res, caller)
 	if err != nil {
@@ -35,8 +35,13 @@ func (l *Limiter) read(ctx context.Context, res *decide.Result, caller *Caller, 
 	}
 	p, limits := res.Plan, res.Plan.Limits
 	if only != nil {
-		if limits = []*plan.Limit{p.Limit(*only)}; limits[0] == nil {
+		switch limit := p.Limit(*only); {
+		case limit == nil:
 			return fmt.Errorf("planlimit: plan %q has no limit %.64q", p.Name, *only)
+		case limit.Kind == plan.Concurrent:
+			return fmt.Errorf("planlimit: %q counts running requests, which end by themselves", *only)
+		default:
+			limits = []*plan.Limit{limit}
 		}
 	}
 	res.Clear()

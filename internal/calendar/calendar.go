@@ -28,9 +28,8 @@ type Today struct {
 
 // Today returns the day that holds now.
 func (c *Calendar) Today(now int64) *Today {
-	t := c.latest.Load()
-	if t == nil || !t.Day.Contains(now) {
-		t = c.newDay(now)
+	t := c.At(now)
+	if t != c.latest.Load() {
 		c.latest.Store(t)
 	}
 	return t
@@ -41,10 +40,6 @@ func (c *Calendar) At(now int64) *Today {
 	if t := c.latest.Load(); t != nil && t.Day.Contains(now) {
 		return t
 	}
-	return c.newDay(now)
-}
-
-func (c *Calendar) newDay(now int64) *Today {
 	t := new(Today)
 	year, month, day := time.Unix(now, 0).In(c.Zone).Date()
 	for i := range t.firsts {

@@ -35,8 +35,11 @@ var (
 // meters, concurrency and grants.
 func Names(limits []*plan.Limit) []string {
 	var more []string
+	if len(limits) > 0 {
+		more = append(more, grants)
+	}
 	for _, l := range limits {
-		if more = append(more, grants); l.Headers != nil && !l.Shared {
+		if l.Headers != nil && !l.Shared {
 			more = append(more, l.Headers.Limit, l.Headers.Remaining, l.Headers.Reset, l.Headers.Grants)
 		}
 	}

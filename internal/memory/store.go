@@ -154,7 +154,7 @@ func (s *Store) apply(r *ledger.Request, monotonic int64, op operation) (admitte
 		count.Learn(a, r, now, op == learnStale)
 	}
 	found.rehint()
-	if replaced := a.shape.clock != nil || r.Clock != nil; replaced && a.shape.clock != r.Clock && (op >= learn || r.Writes()) {
+	if a.shape.clock != r.Clock && (op >= learn || r.Writes()) {
 		a.setClock(r.Clock)
 	}
 	if isNew && !a.empty() {

@@ -7,21 +7,15 @@ import (
 	"github.com/planlimit/planlimit/ledger"
 )
 
-// Credit takes amount off the limit of t, which has one line and has just been read.
+// Credit takes amount off the window or quota of t, which has one line and has just been read.
 func (s *Store) Credit(ctx context.Context, t *Tally, amount int64) error {
-	c := t.Charges[0]
-	if c.Kind == ledger.Hold {
-		return fmt.Errorf("planlimit: %q counts running requests, which end by themselves", c.Name)
-	}
-	return s.correct(ctx, t, credit(c, amount))
+	return s.correct(ctx, t, credit(t.Charges[0], amount))
 }
 
 // SetUsage is like [Store.Credit], but sets what is used of a quota.
 func (s *Store) SetUsage(ctx context.Context, t *Tally, used int64) error {
 	c, granted := t.Charges[0], t.Counts[0].Granted
 	switch c.Amount = used - granted; {
-	case c.Kind == ledger.Hold:
-		return fmt.Errorf("planlimit: %q counts running requests, and SetUsage needs a quota", c.Name)
 	case c.Kind == ledger.Window:
 		return fmt.Errorf("planlimit: %q is a rolling limit, and SetUsage needs a quota", c.Name)
 	case c.Amount < 0:

@@ -53,11 +53,8 @@ func (t *Tally) Attach(i int, id string, amount int64) {
 // Impossible returns the first line that no wait could make fit, or -1. It passes over
 // limits that the caller has grants for.
 func (t *Tally) Impossible(hasGrants func(*plan.Limit) bool) int {
-	for i, l := range t.Limits {
-		if i > 0 && t.Limits[i-1] == l {
-			continue
-		}
-		c := &t.Charges[i]
+	for i := 0; i < len(t.Charges); i = t.End(i) {
+		c, l := &t.Charges[i], t.Limits[i]
 		want := c.Amount
 		if l.Meter != "" {
 			want += t.Charges[i+1].Amount
