@@ -205,21 +205,21 @@ type admission struct {
 	packed  decide.Packed
 }
 
-// init readies a for the result of a caller.
-func (a *admission) init(l *Limiter, res *decide.Result, caller *Caller) {
-	a.limiter, a.overrides, a.grants, a.labels = l, caller.Overrides, caller.Grants, caller.Labels
-	if res.Key == (digest{}) && res.Plan != nil {
-		res.Key = caller.keyDigest()
+// init gives a the result of a caller's request that is still running.
+func (a *admission) init(l *Limiter, ws *workspace, caller *Caller) {
+	a.limiter, a.live, a.running = l, ws, true
+	a.overrides, a.grants, a.labels = caller.Overrides, caller.Grants, caller.Labels
+	if ws.Key == (digest{}) && ws.Plan != nil {
+		ws.Key = caller.keyDigest()
 	}
 }
 
-// keep takes over the result in ws. It gives ws itself back if it can do without.
-func (a *admission) keep(ws *workspace) {
-	if ws.Pack(&a.packed) {
-		a.limiter.workspaces.Put(ws)
-		ws = nil
+// rest packs the result of a request that has ended, if it can, and gives its workspace back.
+func (a *admission) rest() {
+	if a.live.Pack(&a.packed) {
+		a.limiter.workspaces.Put(a.live)
+		a.live = nil
 	}
-	a.live = ws
 }
 
 // with calls f with a locked. Observers must wait until after that, as they may call FromContext.
@@ -232,7 +232,7 @@ func (a *admission) with(f func(*decide.Result)) {
 	}
 	f(&a.live.Result)
 	if !a.running {
-		a.keep(a.live)
+		a.rest()
 	}
 }
 

@@ -107,12 +107,13 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 
 	// There is no handler to wait for, so observers hear of the call at once.
 	a := new(admission)
-	a.init(l, &ws.Result, &caller)
+	a.init(l, ws, &caller)
 	l.decision(&d, &ws.Result, &caller)
 	l.report(ctx, &d)
 	d.admission = a
 	holds := ws.Holds()
-	a.keep(ws)
+	a.running = false
+	a.rest()
 	if holds {
 		a.endWith(ctx)
 	}

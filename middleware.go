@@ -121,10 +121,9 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 
 	if l.serves(res) && (changeable || res.Holds()) {
 		x := &exchange{Context: ctx}
-		x.request, x.running, x.billedElsewhere = *r.WithContext(x), true, l.shadow && mayBeBilled(w)
+		x.request, x.billedElsewhere = *r.WithContext(x), l.shadow && mayBeBilled(w)
 		l.respond(w, r, ws)
-		x.init(l, res, &caller)
-		x.keep(ws)
+		x.init(l, ws, &caller)
 		x.serve(w, next, rt, buffer)
 		if x.request.Pattern != given.Pattern {
 			given.Pattern = x.request.Pattern // as a ServeMux beneath would have set it, for middleware further out
@@ -219,7 +218,7 @@ func (x *exchange) serve(w http.ResponseWriter, next http.Handler, rt *route, bu
 // end refunds the request or charges what it still holds, and tells observers.
 func (x *exchange) end(refund bool) {
 	l := x.limiter
-	if !refund && l.observers == nil && x.endPacked() {
+	if !refund && l.observers == nil && x.endUnchanged() {
 		return
 	}
 	var d Decision
@@ -238,14 +237,15 @@ func (x *exchange) end(refund bool) {
 	l.report(x.Context, &d)
 }
 
-// endPacked ends the request if its result is packed, and so holds nothing.
-func (x *exchange) endPacked() (ended bool) {
+// endUnchanged ends the request unless it has holds, which it takes the store to end.
+func (x *exchange) endUnchanged() (ended bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.live == nil {
+	if ended = !x.live.Holds(); ended {
 		x.running = false
+		x.rest()
 	}
-	return !x.running
+	return ended
 }
 
 // serveAgain gives an admitted request's charges back, and decides it anew with the
