@@ -78,7 +78,7 @@ var (
 
 // Options configure [New]. The zero value suits an embedded database.
 type Options struct {
-	Workers int          // how many batches are under way at once; one by default
+	Workers int          // how many batches may be under way at once; one by default
 	Logger  *slog.Logger // for failures of background work; [slog.Default] by default
 }
 
@@ -87,11 +87,11 @@ type Store struct{ backend *backend }
 
 // New returns a store in db, and starts pruning it.
 func New(db DB, opts Options) *Store {
-	config := remote.Config{Workers: opts.Workers, SlowAfter: 100 * time.Millisecond, Logger: opts.Logger}
+	b := &backend{db: db, alone: make(chan struct{}, maxAlone)}
+	config := remote.Config{Workers: opts.Workers, Congested: b.congested, SlowAfter: 100 * time.Millisecond, Logger: opts.Logger}
 	if opts.Workers <= 1 {
 		config.Workers, config.SlowAfter = 1, time.Minute // a second writer would only wait
 	}
-	b := &backend{db: db, alone: make(chan struct{}, maxAlone)}
 	b.queue = remote.New(b, config)
 	return &Store{b}
 }

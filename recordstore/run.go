@@ -18,15 +18,16 @@ const (
 // any other to be absent. So a decision is one call to the database if that guess is
 // right, and otherwise the first call has told it the truth for a second.
 type backend struct {
-	db       DB
-	queue    *remote.Store
-	cache    cache
-	clock    clock
-	losses   losses
-	receipts remote.Receipts
-	slots    remote.Slots
-	alone    chan struct{} // a semaphore of maxAlone
-	pruned   Key           // where pruning has got to
+	db         DB
+	queue      *remote.Store
+	cache      cache
+	clock      clock
+	losses     losses
+	congestion congestion
+	receipts   remote.Receipts
+	slots      remote.Slots
+	alone      chan struct{} // a semaphore of maxAlone
+	pruned     Key           // where pruning has got to
 }
 
 // Run implements [remote.Backend].
@@ -77,7 +78,8 @@ func (b *backend) reload(ctx context.Context, batch *Batch) *Batch {
 			c.Steps[j].Write = false
 		}
 	}
-	if b.swap(ctx, &Batch{Changes: reads, From: batch.From}) == nil {
+	if sent := time.Now(); b.swap(ctx, &Batch{Changes: reads, From: batch.From}) == nil {
+		b.congestion.noteRead(time.Since(sent))
 		b.losses.noteGuesses(reads)
 		for _, read := range reads {
 			b.cache.learn(read)
@@ -89,6 +91,10 @@ func (b *backend) reload(ctx context.Context, batch *Batch) *Batch {
 	}
 	return batch
 }
+
+// congested reports whether statements queue at the database. That is known only while
+// batches are reloaded.
+func (b *backend) congested() bool { return b.losses.mostlyStale() && b.congestion.present() }
 
 func (b *backend) reserveAlone() bool {
 	select {

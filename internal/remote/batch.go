@@ -11,14 +11,25 @@ import (
 )
 
 const (
-	maxBatch   = 256 // ops
-	retryAfter = 100 * time.Millisecond
+	maxBatch    = 256 // ops
+	worthABatch = 16  // accounts, which cost a server more than a batch by itself does
+	retryAfter  = 100 * time.Millisecond
 )
+
+// workers returns how many should be running. A further one spares requests the wait
+// for a batch to come back. But on a congested server its small batches would take the
+// time of everybody's. The caller holds s.mu.
+func (s *Store) workers() int {
+	if len(s.ready) < worthABatch && s.Congested != nil && s.Congested() {
+		return 1
+	}
+	return s.Workers
+}
 
 // makeReady queues a for the next batch. The caller holds s.mu.
 func (s *Store) makeReady(a *account) {
 	s.ready = append(s.ready, a)
-	if s.running < s.Workers {
+	if s.running < s.workers() {
 		s.running++
 		go s.work()
 	}
@@ -37,10 +48,14 @@ func (s *Store) work() {
 	}
 }
 
-// take returns the next batch or, if there is none, ends the worker.
+// take returns the next batch or, if there is none for it, ends the worker.
 func (s *Store) take() []*Job {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.running > s.workers() {
+		s.running--
+		return nil
+	}
 	var (
 		jobs        []*Job
 		fresh       = make([]Job, min(len(s.ready), maxBatch))

@@ -27,6 +27,7 @@ var (
 // Config tunes a Store to its backend.
 type Config struct {
 	Workers   int           // how many batches are under way at once
+	Congested func() bool   // unless nil, reports whether batches queue at the server
 	SlowAfter time.Duration // how long a batch may take before another worker replaces its own
 	Logger    *slog.Logger  // nil for the default
 }

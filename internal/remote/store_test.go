@@ -329,3 +329,34 @@ func TestStuckBatchGivesUpItsWorker(t *testing.T) {
 		assert.True(t, admitted, err)
 	})
 }
+
+func TestACongestedServerGetsFewerBatches(t *testing.T) {
+	for name, c := range map[string]struct {
+		congested bool
+		waiting   int
+		want      int32
+	}{
+		"a server with time to spare":   {false, 1, 2},
+		"a congested server":            {true, worthABatch - 1, 1},
+		"enough accounts to be a batch": {true, worthABatch, 2},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var batches atomic.Int32
+			s := start(t, func(ctx context.Context, jobs []*Job) {
+				batches.Add(1)
+				eachJob(time.Second, func(job *Job) { admit(job) })(ctx, jobs)
+			})
+			s.Workers, s.Congested = 2, func() bool { return c.congested }
+			var calls sync.WaitGroup
+			for i := range 1 + c.waiting {
+				calls.Go(func() {
+					admitted, err := s.Charge(t.Context(), request(strconv.Itoa(i), 1))
+					assert.True(t, admitted, err)
+				})
+				synctest.Wait()
+			}
+			assert.Equal(t, c.want, batches.Load(), "under way on %s", name)
+			calls.Wait()
+		})
+	}
+}
