@@ -40,22 +40,21 @@ func (b *backend) resolve(ctx context.Context, receipt remote.Receipt, jobs []*r
 }
 
 // fence returns the indexes of the changes that a batch has written, having made
-// sure that it writes none later.
+// sure that it writes none later. It writes the receipt whatever that says, since what
+// can be read may not be durable yet.
 func (b *backend) fence(ctx context.Context, receipt remote.Receipt) (applied []string, err error) {
-	step := Step{Record: receiptRecord(receipt, b.clock.now()), Write: true}
-	written := step.Value + " "
-	step.Value = Fenced
-	c := &Change{Steps: []Step{step}}
+	c := &Change{Steps: []Step{{Record: receiptRecord(receipt, b.clock.now()), Write: true}}}
+	step, written := &c.Steps[0], c.Steps[0].Value+" "
 	for range 3 { // to learn the value, to replace it, and in case that was too late
+		step.Value, applied = Fenced, nil
+		if indexes, ok := strings.CutPrefix(step.Old, written); ok {
+			step.Value, applied = step.Old, strings.Fields(indexes)
+		}
 		if err := b.swap(ctx, &Batch{Changes: []*Change{c}, From: b.clock.now()}); err != nil {
 			return nil, err
 		}
-		found := c.Steps[0].Old
-		if indexes, ok := strings.CutPrefix(found, written); ok {
-			return strings.Fields(indexes), nil
-		}
-		if c.Applied || found == Fenced {
-			return nil, nil
+		if c.Applied || step.Old == Fenced {
+			return applied, nil
 		}
 	}
 	return nil, ErrConflict

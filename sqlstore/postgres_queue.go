@@ -3,17 +3,22 @@ package sqlstore
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/planlimit/planlimit/recordstore"
 )
 
 const (
-	postgresBegin = `BEGIN ISOLATION LEVEL READ COMMITTED`
+	postgresBegin  = `BEGIN ISOLATION LEVEL READ COMMITTED`
+	postgresCommit = `COMMIT`
 
 	// Those who wait for a row are woken all together, in no order. An advisory lock
 	// makes them take turns. The last setting frees the account of a replica that freezes.
+	// $4 says that postgresFlush follows, so that the commit need not wait for the disk.
 	postgresLock = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + ` FOR UPDATE)` + postgresKeys + `
-		WHERE n > 1 OR concat(` + postgresDurable + `,
+		WHERE n > 1 OR concat(CASE WHEN $4::boolean THEN set_config('synchronous_commit', 'off', true) ELSE ` + postgresDurable + ` END,
 			set_config('lock_timeout', '1s', true), set_config('idle_in_transaction_session_timeout', '1s', true),
 			pg_advisory_xact_lock({class}, hashtext(l || a))) <> ''` + postgresThenClock
 
@@ -23,9 +28,17 @@ const (
 		INSERT INTO {table} AS t SELECT l, a, p, new, e::bigint FROM records WHERE new <> ''
 		ON CONFLICT (limiter, account, part) DO UPDATE
 		SET expires = excluded.expires, state = CASE WHEN ` + postgresNotFenced + ` THEN excluded.state END`
+
+	// postgresFlush makes earlier commits durable, on standbys too, and returns a receipt.
+	// Locking that is a write to the server's log, so this commit waits for all before it.
+	postgresFlush = `SELECT 1, state FROM {table}
+		WHERE limiter = '' AND account = '' AND part = $1 AND concat(` + postgresDurable + `) IS NOT NULL FOR UPDATE`
 )
 
-var errNoRow = errors.New("the account has no row to lock")
+var (
+	errNoRow     = errors.New("the account has no row to lock")
+	errNoReceipt = errors.New("the server no longer has its receipt")
+)
 
 // queue applies a contended batch with its account locked, for one round trip as a
 // rule. It reports false if the account has no row, or if half of the pool is
@@ -41,7 +54,7 @@ func (pg *postgres) queue(ctx context.Context, c *conn, b *recordstore.Batch) (q
 	if err = b.Apply(tx); err != nil {
 		b.Certain = true
 	} else {
-		_, err = pg.send(ctx, c, append(tx.writes, statement{sql: `COMMIT`})...)
+		err = tx.commit()
 		b.Certain = rolledBack(err)
 	}
 	if err != nil {
@@ -65,7 +78,7 @@ type postgresTx struct {
 func (tx *postgresTx) Load(keys []recordstore.Key) ([]string, error) {
 	statements := []statement{{tx.pg.load, keyArgs(keys)}}
 	if !tx.locked {
-		statements = []statement{{sql: postgresBegin}, {tx.pg.lock, statements[0].args}}
+		statements = []statement{{sql: postgresBegin}, {tx.pg.lock, append(statements[0].args, strconv.FormatBool(tx.flushes()))}}
 	}
 	found, err := tx.pg.ask(tx.ctx, tx.conn, tx.batch, statements...)
 	if err != nil {
@@ -90,4 +103,27 @@ func (tx *postgresTx) Save(records []recordstore.Record) error {
 	}
 	tx.writes = append(tx.writes, statement{tx.pg.save, cs.args()})
 	return nil
+}
+
+// flushes reports whether tx frees its account before it waits for the disk, so that the
+// next replica's turn overlaps with that wait. It takes a receipt to tell that the commit
+// has lasted.
+func (tx *postgresTx) flushes() bool { return tx.batch.Receipt.Value != "" }
+
+// commit returns once the writes are durable.
+func (tx *postgresTx) commit() error {
+	statements, receipt := append(tx.writes, statement{sql: postgresCommit}), &tx.batch.Receipt
+	if tx.writes == nil || !tx.flushes() {
+		_, _, err := tx.pg.send(tx.ctx, tx.conn, statements...)
+		return err
+	}
+	r, done, err := tx.pg.send(tx.ctx, tx.conn, append(statements, statement{tx.pg.flush, []string{receipt.Part}})...)
+	if err == nil && !strings.HasPrefix(r[1], receipt.Value+" ") {
+		err = errNoReceipt // a pooler has hidden a crash
+	}
+	if err != nil && done >= len(statements) {
+		// Not wrapped, since its code would say that nothing was written.
+		return fmt.Errorf("waiting for a commit to reach the disk: %s", err.Error())
+	}
+	return err
 }

@@ -38,22 +38,27 @@ func setUpPostgres(_ context.Context, c *conn) error {
 	})
 }
 
-// send runs statements until one fails. With pgx they share one round trip.
-func (pg *postgres) send(ctx context.Context, c *conn, statements ...statement) (reply, error) {
-	r := reply{}
+// send runs statements until one fails, and tells how many are known to be done. With pgx
+// they share one round trip.
+func (pg *postgres) send(ctx context.Context, c *conn, statements ...statement) (r reply, done int, err error) {
+	r = reply{}
 	if c.unnamed != nil {
-		return r, c.Raw(func(driverConn any) error { return pg.pipeline(ctx, driverConn.(pgxConn).Conn(), statements, r) })
+		err = c.Raw(func(driverConn any) error {
+			done, err = pg.pipeline(ctx, driverConn.(pgxConn).Conn(), statements, r)
+			return err
+		})
+		return r, done, err
 	}
-	for _, s := range statements {
+	for i, s := range statements {
 		if err := sendOne(ctx, c, s, r); err != nil {
-			return nil, err
+			return nil, i, err
 		}
 	}
-	return r, nil
+	return r, len(statements), nil
 }
 
 // pipeline keeps statements prepared, unless a pooler has turned out to be in the way.
-func (pg *postgres) pipeline(ctx context.Context, conn *pgx.Conn, statements []statement, r reply) error {
+func (pg *postgres) pipeline(ctx context.Context, conn *pgx.Conn, statements []statement, r reply) (done int, err error) {
 	var batch pgconn.Batch
 	for _, s := range statements {
 		args := make([][]byte, len(s.args))
@@ -66,24 +71,25 @@ func (pg *postgres) pipeline(ctx context.Context, conn *pgx.Conn, statements []s
 		}
 		prepared, err := conn.Prepare(ctx, s.sql, s.sql)
 		if err != nil {
-			return err
+			return 0, err
 		}
 		batch.ExecPrepared(prepared.Name, args, nil, nil)
 	}
 	results, err := conn.PgConn().ExecBatch(ctx, &batch).ReadAll()
-	if err != nil {
-		return err
-	}
 	for _, result := range results {
+		if result.Err != nil {
+			break
+		}
 		for _, row := range result.Rows {
 			n, err := strconv.Atoi(string(row[0]))
 			if err != nil {
-				return err
+				return done, err
 			}
 			r[n] = string(row[1])
 		}
+		done++
 	}
-	return nil
+	return done, err
 }
 
 func sendOne(ctx context.Context, c *conn, s statement, r reply) error {

@@ -112,7 +112,7 @@ func keyArgs(keys []recordstore.Key) []string {
 
 // ask sends statements, and gives b the time that they return.
 func (pg *postgres) ask(ctx context.Context, c *conn, b *recordstore.Batch, statements ...statement) (reply, error) {
-	r, err := pg.send(ctx, c, statements...)
+	r, _, err := pg.send(ctx, c, statements...)
 	if err == nil {
 		b.Now, err = r.now()
 	}

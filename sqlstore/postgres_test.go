@@ -157,13 +157,7 @@ var onPostgresServer = []test{
 		assert.Equal(t, remotetest.Statuses{http.StatusOK: 2}, s.Statuses("acme", 2))
 	}},
 	{"a driver that is not pgx serves too", func(t *testing.T, d database) {
-		config, err := pgx.ParseConfig(string(d))
-		require.NoError(t, err)
-		open := func() *sqlstore.Store {
-			db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config), func(string) error { return nil }})
-			t.Cleanup(func() { _ = db.Close() })
-			return d.openOn(t, db)
-		}
+		open := func() *sqlstore.Store { return d.openWrapped(t, func(string) error { return nil }) }
 		s := generousService(t, open())
 		busy := loadBusy(t, s, s.On(open()), s.On(open()))
 		busy.Await(http.StatusOK, 300)
@@ -172,17 +166,13 @@ var onPostgresServer = []test{
 		assert.Zero(t, s.Used("busy"))
 	}},
 	{"a commit that ends in a panic of the server counts once", func(t *testing.T, d database) {
-		config, err := pgx.ParseConfig(string(d))
-		require.NoError(t, err)
 		var diskFills atomic.Bool
-		db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config), func(query string) error {
+		store := d.openWrapped(t, func(query string) error {
 			if strings.Contains(query, "INSERT") && diskFills.Swap(false) {
 				return &pgconn.PgError{Severity: "PANIC", Code: "53100", Message: "could not fdatasync file"}
 			}
 			return nil
-		}})
-		t.Cleanup(func() { _ = db.Close() })
-		store := d.openOn(t, db)
+		})
 		s := generousService(t, store)
 		require.Equal(t, remotetest.Statuses{http.StatusOK: 5}, s.Statuses("acme", 5))
 		refund := s.Refund("acme", 2)
@@ -191,19 +181,15 @@ var onPostgresServer = []test{
 		assert.Equal(t, 3, s.Used("acme"))
 	}},
 	{"a pooler that drops a connection over a statement's name is no outage", func(t *testing.T, d database) {
-		config, err := pgx.ParseConfig(string(d))
-		require.NoError(t, err)
 		var drops atomic.Bool
-		db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config), func(query string) error {
+		s := generousService(t, d.openWrapped(t, func(query string) error {
 			if strings.Contains(query, "unnest") && drops.Swap(false) { // as PgBouncer 1.21 does
 				return &pgconn.PgError{Severity: "FATAL", Code: "08P01", Message: "prepared statement name is already in use"}
 			}
 			return nil
-		}})
-		t.Cleanup(func() { _ = db.Close() })
-		s := generousService(t, d.openOn(t, db))
+		}))
 		drops.Store(true)
-		_, err = s.Usage(t.Context(), remotetest.Caller("acme"))
+		_, err := s.Usage(t.Context(), remotetest.Caller("acme"))
 		assert.NoError(t, err)
 		assert.False(t, drops.Load())
 	}},
@@ -260,6 +246,15 @@ var onPostgresServer = []test{
 		require.NoError(t, store.Close())
 		assert.Contains(t, log.String(), "planlimit_usage is out of date")
 	}},
+}
+
+// openWrapped returns a store whose driver is in a [wrappedConnector].
+func (d database) openWrapped(t *testing.T, fail func(query string) error) *sqlstore.Store {
+	config, err := pgx.ParseConfig(string(d))
+	require.NoError(t, err)
+	db := sql.OpenDB(wrappedConnector{stdlib.GetConnector(*config), fail})
+	t.Cleanup(func() { _ = db.Close() })
+	return d.openOn(t, db)
 }
 
 // A wrappedConnector hides which driver it has, as one for tracing does.
@@ -400,26 +395,4 @@ func TestPostgresTurnsReadOnly(t *testing.T) {
 	_, err := s.On(standby.open(t)).Decide(t.Context(), remotetest.Caller("acme"))
 	assert.ErrorContains(t, err, "read-only")
 	assert.NotErrorIs(t, err, ledger.ErrRejected, "with no successor yet, it is an outage")
-}
-
-func TestPostgresCommitsAreDurable(t *testing.T) {
-	t.Parallel()
-	server := testserver.Postgres(t)
-	d := wholeServer(server)
-	exec(t, d.connect(t), `ALTER SYSTEM SET synchronous_commit = off`)
-	exec(t, d.connect(t), `ALTER SYSTEM SET wal_writer_delay = '10s'`)
-	crash := func() { server.Stop(); server.Start() }
-	crash()
-	for replicas := 1; replicas <= 3; replicas += 2 { // three queue for the account
-		near, _ := d.proxied(t)
-		services := []*remotetest.Service{generousService(t, near.open(t))}
-		for len(services) < replicas {
-			services = append(services, services[0].On(near.open(t)))
-		}
-		load := loadBusy(t, services...)
-		load.Await(http.StatusOK, 300)
-		served := load.Stop()
-		crash()
-		assert.Equal(t, served, remotetest.Statuses{http.StatusOK: services[0].On(d.open(t)).Used("busy")}, strconv.Itoa(replicas)+" replicas")
-	}
 }

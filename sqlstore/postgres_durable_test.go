@@ -1,0 +1,167 @@
+package sqlstore_test
+
+import (
+	"database/sql"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/planlimit/planlimit/internal/remotetest"
+	"github.com/planlimit/planlimit/internal/testserver"
+)
+
+// flush is part of the statement with which a queued write waits for the disk.
+const flush = "IS NOT NULL FOR UPDATE"
+
+// queueOne starts a request of the account "busy", which has a row, and makes it queue for that.
+func queueOne(t *testing.T, db *sql.DB, s *remotetest.Service) <-chan int {
+	blocker, status := leaveOpen(t, db, `SELECT FROM planlimit_state WHERE account = 'busy' FOR UPDATE`), make(chan int, 1)
+	go func() { status <- s.Status("busy") }()
+	awaitWaiter(t, db, "transactionid")
+	require.NoError(t, blocker.Rollback())
+	return status
+}
+
+func awaitWaiter(t *testing.T, db *sql.DB, event string) {
+	remotetest.Await(t, "a wait for "+event, func() bool {
+		return column[int](t, db, `SELECT count(*) FROM pg_stat_activity WHERE wait_event = '`+event+`'`)[0] > 0
+	})
+}
+
+func TestPostgresCommitsAreDurable(t *testing.T) {
+	t.Parallel()
+	server := testserver.Postgres(t)
+	d := wholeServer(server)
+	exec(t, d.connect(t), `ALTER SYSTEM SET synchronous_commit = off`)
+	exec(t, d.connect(t), `ALTER SYSTEM SET wal_writer_delay = '10s'`)
+	crash := func() { server.Stop(); server.Start() }
+	crash()
+
+	underLoad := func(replicas int) func(*testing.T) (*remotetest.Service, remotetest.Statuses) {
+		return func(t *testing.T) (*remotetest.Service, remotetest.Statuses) {
+			near, _ := d.proxied(t)
+			services := []*remotetest.Service{generousService(t, near.open(t))}
+			for len(services) < replicas {
+				services = append(services, services[0].On(near.open(t)))
+			}
+			load := loadBusy(t, services...)
+			load.Await(http.StatusOK, 300)
+			return services[0], load.Stop()
+		}
+	}
+	// Without a pipeline the flush is a command of its own, which the proxy can pick out.
+	queuedWith := func(fault func(*testserver.Proxy) error) func(*testing.T) (*remotetest.Service, remotetest.Statuses) {
+		return func(t *testing.T) (*remotetest.Service, remotetest.Statuses) {
+			near, proxy := d.proxied(t)
+			var once sync.Once
+			s := generousService(t, near.openWrapped(t, func(query string) (err error) {
+				if query == "COMMIT" {
+					once.Do(func() { err = fault(proxy) })
+				}
+				return err
+			}))
+			served := s.Statuses("busy", 1)
+			served[<-queueOne(t, d.connect(t), s)]++
+			require.True(t, proxy.Fired())
+			return s, served
+		}
+	}
+	for name, serve := range map[string]func(*testing.T) (*remotetest.Service, remotetest.Statuses){
+		"one replica":                      underLoad(1),
+		"three that queue for the account": underLoad(3),
+		"a queued write":                   queuedWith(func(*testserver.Proxy) error { return nil }),
+		"one whose flush is lost":          queuedWith(func(p *testserver.Proxy) error { p.Once(testserver.DropCommand, flush); return nil }),
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, served := serve(t)
+			crash()
+			assert.Equal(t, served, remotetest.Statuses{http.StatusOK: s.On(d.open(t)).Used("busy")})
+		})
+	}
+}
+
+func TestAQueuedWriteFreesItsAccountBeforeItIsDurable(t *testing.T) {
+	t.Parallel()
+	d := wholeServer(testserver.Postgres(t))
+	near, _ := d.proxied(t)
+	s, admin := generousService(t, near.open(t)), (d + "&synchronous_commit=off").connect(t)
+	standbys := func(names string) {
+		exec(t, admin, `ALTER SYSTEM SET synchronous_standby_names = '`+names+`'`)
+		exec(t, admin, `SELECT pg_reload_conf()`)
+	}
+	require.Equal(t, http.StatusOK, s.Status("busy"))
+	standbys("absent")
+	exec(t, admin, `CHECKPOINT`) // since it is the checkpointer that puts the setting in force
+	status := queueOne(t, admin, s)
+
+	awaitWaiter(t, admin, "SyncRep")
+	assert.Len(t, column[string](t, admin, `SELECT state FROM planlimit_state WHERE account = 'busy' FOR UPDATE NOWAIT`), 1)
+	assert.Empty(t, status, "the request waits for the standby")
+	standbys("")
+	assert.Equal(t, http.StatusOK, <-status)
+	assert.Equal(t, 2, s.Used("busy"))
+}
+
+func TestAQueuedWriteCountsOnceWhateverItsFlushFinds(t *testing.T) {
+	t.Parallel()
+	d := wholeServer(testserver.Postgres(t))
+	db := d.connect(t)
+	for name, c := range map[string]struct {
+		after string // part of a query
+		fault func() error
+		used  int
+	}{
+		"an error that would have a statement sent again": {flush, func() error { return &pgconn.PgError{Code: "26000"} }, 2},
+		"an error that would mean a conflict":             {flush, func() error { return &pgconn.PgError{Code: "40001"} }, 2},
+		"a server that has lost both calls, behind a pooler": {"COMMIT", func() error {
+			_, err := db.ExecContext(t.Context(), `DELETE FROM planlimit_state`)
+			return err
+		}, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			near, _ := d.proxied(t)
+			var once sync.Once
+			s := generousService(t, near.openWrapped(t, func(query string) (err error) {
+				if strings.HasSuffix(query, c.after) {
+					once.Do(func() { err = c.fault() })
+				}
+				return err
+			}))
+			require.Equal(t, http.StatusOK, s.Status("busy"))
+			assert.Equal(t, http.StatusOK, <-queueOne(t, db, s))
+			assert.Equal(t, c.used, s.Used("busy"))
+		})
+	}
+}
+
+func TestAQueuedWriteCountsOnceIfItsFlushTimesOut(t *testing.T) {
+	t.Parallel()
+	d := wholeServer(testserver.Postgres(t))
+	near, proxy := d.proxied(t)
+	s, db := generousService(t, (near+"&lock_timeout=20").open(t)), d.connect(t)
+	require.Equal(t, http.StatusOK, s.Status("busy"))
+
+	// A lock on the table that waits for the write is granted between its commit and its flush.
+	row, status := leaveOpen(t, db, `SELECT FROM planlimit_state WHERE account = 'busy' FOR UPDATE`), make(chan int)
+	go func() { status <- s.Status("busy") }()
+	awaitWaiter(t, db, "transactionid")
+	table, locked := leaveOpen(t, db, `SELECT 1`), make(chan error)
+	go func() {
+		_, err := table.ExecContext(t.Context(), `LOCK planlimit_state IN EXCLUSIVE MODE`)
+		locked <- err
+	}()
+	awaitWaiter(t, db, "relation")
+	rollbacks := proxy.Watch("ROLLBACK")
+	require.NoError(t, row.Rollback())
+	require.NoError(t, <-locked)
+	remotetest.Await(t, "the timeout", func() bool { return rollbacks.Load() > 0 })
+	require.NoError(t, table.Rollback())
+
+	assert.Equal(t, http.StatusOK, <-status)
+	assert.Equal(t, 2, s.Used("busy"))
+}
