@@ -7,7 +7,7 @@ import (
 )
 
 // tolerableWait is how much longer than at their fastest reads may usually take.
-const tolerableWait = 500 * time.Microsecond
+const tolerableWait = time.Millisecond
 
 // congestion tells from the times of reads whether statements queue at the database.
 // Writes would not do, as they also wait for the disk.
