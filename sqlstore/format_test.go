@@ -63,6 +63,7 @@ func writeFormat2(t *testing.T, store *sqlstore.Store) {
 
 // The files must never change.
 func readsFormat2(t *testing.T, d database) {
+	d.needsInvokerViews(t)
 	store := d.openOn(t, d.withFixtures(t, "format2_tables_"+d.driver(), "format2_rows"))
 	remotetest.CheckSample(t, store, 2)
 

@@ -37,6 +37,13 @@ func (d database) url(t *testing.T) *url.URL {
 
 func (d database) schema(t *testing.T) string { return d.url(t).Query().Get("search_path") }
 
+// needsInvokerViews skips a test where a view cannot run with its reader's rights.
+func (d database) needsInvokerViews(t *testing.T) {
+	if d.driver() == "pgx" && column[int](t, d.connect(t), `SHOW server_version_num`)[0] < 15_00_00 {
+		t.Skip("security_invoker needs PostgreSQL 15")
+	}
+}
+
 // proxied returns d a millisecond away.
 func (d database) proxied(t *testing.T) (database, *testserver.Proxy) {
 	u := d.url(t)
@@ -217,6 +224,7 @@ var onPostgresServer = []test{
 		assert.ErrorContains(t, err, "search_path has no schema")
 	}},
 	{"the view obeys row security", func(t *testing.T, d database) {
+		d.needsInvokerViews(t)
 		db := d.withFixtures(t, "format1_tables_pgx", "format1_rows")
 		s := generousService(t, d.open(t))
 		require.Equal(t, http.StatusOK, s.Status("mine"))
