@@ -218,7 +218,7 @@ func (x *exchange) serve(w http.ResponseWriter, next http.Handler, rt *route, bu
 // end refunds the request or charges what it still holds, and tells observers.
 func (x *exchange) end(refund bool) {
 	l := x.limiter
-	if !refund && l.observers == nil && x.endUnchanged() {
+	if !refund && l.observers == nil && x.endWithoutHolds() {
 		return
 	}
 	var d Decision
@@ -237,8 +237,8 @@ func (x *exchange) end(refund bool) {
 	l.report(x.Context, &d)
 }
 
-// endUnchanged ends the request unless it has holds, which it takes the store to end.
-func (x *exchange) endUnchanged() (ended bool) {
+// endWithoutHolds ends a request that no observer waits for, unless it has holds to charge.
+func (x *exchange) endWithoutHolds() (ended bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if ended = !x.live.Holds(); ended {

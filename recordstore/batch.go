@@ -33,6 +33,16 @@ type Batch struct {
 	Certain bool
 }
 
+// MayShowEarly reports whether others may read what b writes before that is durable. Then
+// [DB.Swap] must still wait for it, and find the receipt there. That is only for a batch
+// of charges: whoever repeats a correction, or settles a job again, takes what they read
+// as done. Ask from [Tx.Save], as requests may join b until then.
+func (b *Batch) MayShowEarly() bool {
+	return !slices.ContainsFunc(b.Changes, func(c *Change) bool {
+		return c.job == nil || slices.ContainsFunc(c.job.Ops, func(op *remote.Op) bool { return op.Adjust })
+	})
+}
+
 // A Change is applied only if each of its records still has the Old value, and
 // otherwise the DB sets each Old to the value that it found at one moment. A change
 // that writes also writes its first record, on which all others of the account depend.

@@ -40,8 +40,8 @@ func (b *backend) resolve(ctx context.Context, receipt remote.Receipt, jobs []*r
 }
 
 // fence returns the indexes of the changes that a batch has written, having made
-// sure that it writes none later. It writes the receipt whatever that says, since what
-// can be read may not be durable yet.
+// sure that it writes none later. A receipt that it finds it writes again, which makes it
+// durable: see [Batch.MayShowEarly].
 func (b *backend) fence(ctx context.Context, receipt remote.Receipt) (applied []string, err error) {
 	c := &Change{Steps: []Step{{Record: receiptRecord(receipt, b.clock.now()), Write: true}}}
 	step, written := &c.Steps[0], c.Steps[0].Value+" "
@@ -53,8 +53,11 @@ func (b *backend) fence(ctx context.Context, receipt remote.Receipt) (applied []
 		if err := b.swap(ctx, &Batch{Changes: []*Change{c}, From: b.clock.now()}); err != nil {
 			return nil, err
 		}
-		if c.Applied || step.Old == Fenced {
+		if c.Applied {
 			return applied, nil
+		}
+		if step.Old == Fenced {
+			return nil, nil
 		}
 	}
 	return nil, ErrConflict

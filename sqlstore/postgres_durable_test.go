@@ -18,13 +18,17 @@ import (
 // flush is part of the statement with which a queued write waits for the disk.
 const flush = "IS NOT NULL FOR UPDATE"
 
-// queueOne starts a request of the account "busy", which has a row, and makes it queue for that.
-func queueOne(t *testing.T, db *sql.DB, s *remotetest.Service) <-chan int {
-	blocker, status := leaveOpen(t, db, `SELECT FROM planlimit_state WHERE account = 'busy' FOR UPDATE`), make(chan int, 1)
-	go func() { status <- s.Status("busy") }()
+// queued starts a write to the account "busy", which has a row, and makes it queue for that.
+func queued[R comparable](t *testing.T, db *sql.DB, write func() R) <-chan R {
+	blocker, result := leaveOpen(t, db, `SELECT FROM planlimit_state WHERE account = 'busy' FOR UPDATE`), make(chan R, 1)
+	go func() { result <- write() }()
 	awaitWaiter(t, db, "transactionid")
 	require.NoError(t, blocker.Rollback())
-	return status
+	return result
+}
+
+func queueOne(t *testing.T, db *sql.DB, s *remotetest.Service) <-chan int {
+	return queued(t, db, func() int { return s.Status("busy") })
 }
 
 func awaitWaiter(t *testing.T, db *sql.DB, event string) {
@@ -85,7 +89,7 @@ func TestPostgresCommitsAreDurable(t *testing.T) {
 	}
 }
 
-func TestAQueuedWriteFreesItsAccountBeforeItIsDurable(t *testing.T) {
+func TestOnlyAQueuedChargeShowsBeforeItIsDurable(t *testing.T) {
 	t.Parallel()
 	d := wholeServer(testserver.Postgres(t))
 	near, _ := d.proxied(t)
@@ -95,16 +99,27 @@ func TestAQueuedWriteFreesItsAccountBeforeItIsDurable(t *testing.T) {
 		exec(t, admin, `SELECT pg_reload_conf()`)
 	}
 	require.Equal(t, http.StatusOK, s.Status("busy"))
-	standbys("absent")
-	exec(t, admin, `CHECKPOINT`) // since it is the checkpointer that puts the setting in force
-	status := queueOne(t, admin, s)
+	loseStandby := func() {
+		standbys("absent")
+		exec(t, admin, `CHECKPOINT`) // since it is the checkpointer that puts the setting in force
+	}
 
+	loseStandby()
+	status := queueOne(t, admin, s)
 	awaitWaiter(t, admin, "SyncRep")
 	assert.Len(t, column[string](t, admin, `SELECT state FROM planlimit_state WHERE account = 'busy' FOR UPDATE NOWAIT`), 1)
 	assert.Empty(t, status, "the request waits for the standby")
 	standbys("")
-	assert.Equal(t, http.StatusOK, <-status)
-	assert.Equal(t, 2, s.Used("busy"))
+	require.Equal(t, http.StatusOK, <-status)
+	require.Equal(t, 2, s.Used("busy"))
+
+	loseStandby()
+	set := queued(t, admin, func() error { return s.SetUsage(t.Context(), remotetest.Caller("busy"), "month", 7) })
+	awaitWaiter(t, admin, "SyncRep")
+	assert.Equal(t, []int{2}, column[int](t, admin, `SELECT used FROM planlimit_usage`), "or a repeat would find nothing to do")
+	standbys("")
+	require.NoError(t, <-set)
+	assert.Equal(t, 7, s.Used("busy"))
 }
 
 func TestAQueuedWriteCountsOnceWhateverItsFlushFinds(t *testing.T) {

@@ -16,16 +16,17 @@ const (
 
 	// Those who wait for a row are woken all together, in no order. An advisory lock
 	// makes them take turns. The last setting frees the account of a replica that freezes.
-	// $4 says that postgresFlush follows, so that the commit need not wait for the disk.
 	postgresLock = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + ` FOR UPDATE)` + postgresKeys + `
-		WHERE n > 1 OR concat(CASE WHEN $4::boolean THEN set_config('synchronous_commit', 'off', true) ELSE ` + postgresDurable + ` END,
+		WHERE n > 1 OR concat(` + postgresDurable + `,
 			set_config('lock_timeout', '1s', true), set_config('idle_in_transaction_session_timeout', '1s', true),
 			pg_advisory_xact_lock({class}, hashtext(l || a))) <> ''` + postgresThenClock
 
+	// $6 says that postgresFlush follows, so that the commit need not wait for the disk.
 	postgresSave = `
 		WITH records AS (SELECT * FROM {5 columns} AS k(l, a, p, new, e)),
 		deleted AS (DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT (SELECT ctid ` + postgresRow + `) FROM records WHERE new = '')))
-		INSERT INTO {table} AS t SELECT l, a, p, new, e::bigint FROM records WHERE new <> ''
+		INSERT INTO {table} AS t SELECT l, a, p, new, e::bigint FROM records
+		WHERE new <> '' AND CASE WHEN $6::boolean THEN set_config('synchronous_commit', 'off', true) <> '' ELSE true END
 		ON CONFLICT (limiter, account, part) DO UPDATE
 		SET expires = excluded.expires, state = CASE WHEN ` + postgresNotFenced + ` THEN excluded.state END`
 
@@ -71,6 +72,7 @@ type postgresTx struct {
 	batch  *recordstore.Batch
 	locked bool
 	writes []statement // to send with the commit
+	early  bool        // the commit does not wait for the disk
 }
 
 // Load implements [recordstore.Tx]. The first call locks the account's own row. Later
@@ -78,7 +80,7 @@ type postgresTx struct {
 func (tx *postgresTx) Load(keys []recordstore.Key) ([]string, error) {
 	statements := []statement{{tx.pg.load, keyArgs(keys)}}
 	if !tx.locked {
-		statements = []statement{{sql: postgresBegin}, {tx.pg.lock, append(statements[0].args, strconv.FormatBool(tx.flushes()))}}
+		statements = []statement{{sql: postgresBegin}, {tx.pg.lock, statements[0].args}}
 	}
 	found, err := tx.pg.ask(tx.ctx, tx.conn, tx.batch, statements...)
 	if err != nil {
@@ -101,19 +103,16 @@ func (tx *postgresTx) Save(records []recordstore.Record) error {
 	for _, r := range records {
 		cs.add(r.Limiter, r.Account, r.Part, r.Value, decimal(r.Expires))
 	}
-	tx.writes = append(tx.writes, statement{tx.pg.save, cs.args()})
+	tx.early = tx.batch.MayShowEarly()
+	tx.writes = append(tx.writes, statement{tx.pg.save, cs.args(strconv.FormatBool(tx.early))})
 	return nil
 }
 
-// flushes reports whether tx frees its account before it waits for the disk, so that the
-// next replica's turn overlaps with that wait. It takes a receipt to tell that the commit
-// has lasted.
-func (tx *postgresTx) flushes() bool { return tx.batch.Receipt.Value != "" }
-
-// commit returns once the writes are durable.
+// commit returns once the writes are durable. If it may, it frees the account first, so
+// that the next replica's turn overlaps with the wait for the disk.
 func (tx *postgresTx) commit() error {
 	statements, receipt := append(tx.writes, statement{sql: postgresCommit}), &tx.batch.Receipt
-	if tx.writes == nil || !tx.flushes() {
+	if !tx.early {
 		_, _, err := tx.pg.send(tx.ctx, tx.conn, statements...)
 		return err
 	}
