@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/planlimit/planlimit/internal/remote"
+	"github.com/planlimit/planlimit/ledger"
 )
 
 // A Batch is changes to different accounts, each worked out from what the store
@@ -33,14 +34,16 @@ type Batch struct {
 	Certain bool
 }
 
-// MayShowEarly reports whether others may read what b writes before that is durable. Then
-// [DB.Swap] must still wait for it, and find the receipt there. That is only for a batch
-// of charges: whoever repeats a correction, or settles a job again, takes what they read
-// as done. Ask from [Tx.Save], as requests may join b until then.
+// MayShowEarly reports whether others may read what b writes before that is durable.
+// [DB.Swap] must still wait until it is, and then find the receipt. It is false for erasing
+// and for the end of a job, since whoever finds either done takes it for final. Ask from
+// [Tx.Save], as requests may join b until then.
 func (b *Batch) MayShowEarly() bool {
-	return !slices.ContainsFunc(b.Changes, func(c *Change) bool {
-		return c.job == nil || slices.ContainsFunc(c.job.Ops, func(op *remote.Op) bool { return op.Adjust })
-	})
+	return !slices.ContainsFunc(b.Changes, func(c *Change) bool { return c.job == nil || slices.ContainsFunc(c.job.Ops, endsJob) })
+}
+
+func endsJob(op *remote.Op) bool {
+	return slices.ContainsFunc(op.Charges, func(c ledger.Charge) bool { return c.Required })
 }
 
 // A Change is applied only if each of its records still has the Old value, and
@@ -123,11 +126,11 @@ func (b *Batch) Apply(tx Tx) error {
 			}
 		}
 	}
+	if wantsReceipt && receipt != b.Receipt {
+		records = append(records, receipt)
+	}
 	if len(records) == 0 {
 		return nil
-	}
-	if wantsReceipt {
-		records = append(records, receipt)
 	}
 	return tx.Save(records)
 }

@@ -111,6 +111,9 @@ func (b *book) apply(server time.Time) []Step {
 	// What has merely expired is not worth a write.
 	if b.job.Err = b.err; b.err == nil && (wrote || slices.ContainsFunc(b.rows, (*row).pulledBack)) {
 		b.encode(steps, now, grace)
+		// An adjustment that is repeated may find nothing to change. A write makes sure
+		// that what it has found is durable: see [Batch.MayShowEarly].
+		steps[0].Write = steps[0].Write || steps[0].Old != "" && wrote
 	}
 	return steps
 }

@@ -6,11 +6,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/planlimit/planlimit"
 	"github.com/planlimit/planlimit/internal/remotetest"
 	"github.com/planlimit/planlimit/internal/testserver"
 )
@@ -75,11 +77,27 @@ func TestPostgresCommitsAreDurable(t *testing.T) {
 			return s, served
 		}
 	}
+	// The first SetUsage stands for that of a replica which died before its flush.
+	repeated := func(run func(t *testing.T, db *sql.DB, set func() error) error) func(*testing.T) (*remotetest.Service, remotetest.Statuses) {
+		return func(t *testing.T) (*remotetest.Service, remotetest.Statuses) {
+			s, db := generousService(t, d.open(t)), d.connect(t)
+			set := func() error { return s.SetUsage(t.Context(), remotetest.Caller("busy"), "month", 7) }
+			require.NoError(t, set())
+			where := ` WHERE limiter = '` + s.Name + `'`
+			seven := column[string](t, db, `SELECT state FROM planlimit_state`+where)[0]
+			require.NoError(t, s.Credit(t.Context(), remotetest.Caller("busy"), "month", 1))
+			exec(t, db, `UPDATE planlimit_state SET state = $1`+where, seven)
+			require.NoError(t, run(t, db, set))
+			return s, remotetest.Statuses{http.StatusOK: 7}
+		}
+	}
 	for name, serve := range map[string]func(*testing.T) (*remotetest.Service, remotetest.Statuses){
-		"one replica":                      underLoad(1),
-		"three that queue for the account": underLoad(3),
-		"a queued write":                   queuedWith(func(*testserver.Proxy) error { return nil }),
-		"one whose flush is lost":          queuedWith(func(p *testserver.Proxy) error { p.Once(testserver.DropCommand, flush); return nil }),
+		"one replica":                         underLoad(1),
+		"three that queue for the account":    underLoad(3),
+		"a correction that finds itself done": repeated(func(_ *testing.T, _ *sql.DB, set func() error) error { return set() }),
+		"the same, queued":                    repeated(func(t *testing.T, db *sql.DB, set func() error) error { return <-queued(t, db, set) }),
+		"a queued write":                      queuedWith(func(*testserver.Proxy) error { return nil }),
+		"one whose flush is lost":             queuedWith(func(p *testserver.Proxy) error { p.Once(testserver.DropCommand, flush); return nil }),
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, served := serve(t)
@@ -89,7 +107,7 @@ func TestPostgresCommitsAreDurable(t *testing.T) {
 	}
 }
 
-func TestOnlyAQueuedChargeShowsBeforeItIsDurable(t *testing.T) {
+func TestAQueuedWriteShowsBeforeItIsDurableUnlessItEndsAJob(t *testing.T) {
 	t.Parallel()
 	d := wholeServer(testserver.Postgres(t))
 	near, _ := d.proxied(t)
@@ -113,12 +131,16 @@ func TestOnlyAQueuedChargeShowsBeforeItIsDurable(t *testing.T) {
 	require.Equal(t, http.StatusOK, <-status)
 	require.Equal(t, 2, s.Used("busy"))
 
+	job, err := s.Decide(t.Context(), remotetest.Caller("busy"), planlimit.HoldFor(time.Hour))
+	require.NoError(t, err)
+	token := job.Token()
 	loseStandby()
-	set := queued(t, admin, func() error { return s.SetUsage(t.Context(), remotetest.Caller("busy"), "month", 7) })
+	settled := queued(t, admin, func() error { return job.Settle(t.Context(), 5) })
 	awaitWaiter(t, admin, "SyncRep")
-	assert.Equal(t, []int{2}, column[int](t, admin, `SELECT used FROM planlimit_usage`), "or a repeat would find nothing to do")
+	_, err = s.On(d.open(t)).Resume(t.Context(), token)
+	assert.NoError(t, err, "a worker that took the job for settled would drop it")
 	standbys("")
-	require.NoError(t, <-set)
+	require.NoError(t, <-settled)
 	assert.Equal(t, 7, s.Used("busy"))
 }
 
