@@ -32,9 +32,39 @@ var links = []link{
 }
 
 // A fleet is a number of callers, each of whose calls goes to any one replica.
-type fleet struct{ callers, replicas int }
+type fleet struct {
+	callers, replicas int
+	request
+}
 
-var fleets = []fleet{{1, 1}, {1, 4}, {8, 1}, {8, 4}, {200, 1}, {200, 4}, {200, 12}}
+// A request is what planlimit is asked. The peers are always asked the same.
+type request struct {
+	name  string
+	start func(planlimit.Store) decider
+}
+
+var (
+	plain = request{"", func(store planlimit.Store) decider { return deciding(store, fullPlan(true)) }}
+
+	onCredit = request{", on credit", func(store planlimit.Store) decider {
+		l := must(planlimit.New(store, plansOf(fullPlan(true)[:2], planlimit.PerMonth(0)), nil))
+		grants := []planlimit.Grant{{ID: "paid", Limit: "month", Amount: plenty}}
+		return func(account string) bool {
+			caller := callerOf(account)
+			caller.Grants = grants
+			d, _ := l.Decide(context.Background(), caller)
+			return d.Allowed
+		}
+	}}
+	metered = request{", metered", func(store planlimit.Store) decider {
+		return metering(meteredLimiter(store, planlimit.PerMonth(plenty)))
+	}}
+)
+
+var fleets = []fleet{
+	{1, 1, plain}, {1, 4, plain}, {8, 1, plain}, {8, 4, plain}, {200, 1, plain}, {200, 4, plain}, {200, 12, plain},
+	{200, 12, onCredit}, {200, 12, metered},
+}
 
 // A site is a server, with the ways to make a replica that reaches it through addr.
 type site struct {
@@ -58,7 +88,7 @@ func networkSuite(*scope) {
 			var at site
 			for _, l := range kind.links {
 				for _, f := range fleets {
-					name := fmt.Sprintf("%s, %d/%d", l.name, f.callers, f.replicas)
+					name := fmt.Sprintf("%s, %d/%d%s", l.name, f.callers, f.replicas, f.name)
 					if !wanted(kind.name + ": " + name) {
 						continue
 					}
@@ -131,7 +161,7 @@ func (at site) compare(l link, f fleet, accounts ids) []string {
 	var own *skewedLoad
 	within(func(s *scope) {
 		addr := through(s)
-		own = newSkewedLoad(f, accounts, func() decider { return deciding(at.store(s, addr, l), fullPlan(true)) })
+		own = newSkewedLoad(f, accounts, func() decider { return f.start(at.store(s, addr, l)) })
 		own.callEach()
 		own.run()
 	})

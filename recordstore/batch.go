@@ -34,6 +34,17 @@ type Batch struct {
 	Certain bool
 }
 
+// Keys returns that of each step of each change, in order.
+func (b *Batch) Keys() []Key {
+	keys := make([]Key, 0, len(b.Changes)+1)
+	for _, c := range b.Changes {
+		for i := range c.Steps {
+			keys = append(keys, c.Steps[i].Key)
+		}
+	}
+	return keys
+}
+
 // MayShowEarly reports whether others may read what b writes before that is durable.
 // [DB.Swap] must still wait until it is, and then find the receipt. It is false for erasing
 // and for the end of a job, since whoever finds either done takes it for final. Ask from
@@ -86,10 +97,7 @@ type Tx interface {
 // have changed are made again on the spot, so they need no second transaction.
 func (b *Batch) Apply(tx Tx) error {
 	loaded := snapshot{}
-	keys := make([]Key, len(b.Changes), len(b.Changes)+1)
-	for i, c := range b.Changes {
-		keys[i] = c.Steps[0].Key
-	}
+	keys := b.Keys()
 	receipt := b.Receipt
 	wantsReceipt := receipt.Value != "" && !b.Certain
 	if wantsReceipt {

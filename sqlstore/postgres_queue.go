@@ -75,12 +75,15 @@ type postgresTx struct {
 	early  bool        // the commit does not wait for the disk
 }
 
-// Load implements [recordstore.Tx]. The first call locks the account's own row. Later
-// ones are statements of their own, and so see all that was committed in the wait.
+// Load implements [recordstore.Tx]. The first call locks the account's own row and the
+// receipt. Other rows take a further statement, which sees what was committed in the wait.
 func (tx *postgresTx) Load(keys []recordstore.Key) ([]string, error) {
-	statements := []statement{{tx.pg.load, keyArgs(keys)}}
+	var statements []statement
 	if !tx.locked {
-		statements = []statement{{sql: postgresBegin}, {tx.pg.lock, statements[0].args}}
+		statements = []statement{{sql: postgresBegin}, {tx.pg.lock, keyArgs(keys)}}
+	}
+	if tx.locked || len(tx.batch.Changes[0].Steps) > 1 {
+		statements = append(statements, statement{tx.pg.load, keyArgs(keys)})
 	}
 	found, err := tx.pg.ask(tx.ctx, tx.conn, tx.batch, statements...)
 	if err != nil {

@@ -80,13 +80,7 @@ func rolledBack(err error) bool { return hasState(err, "22", "23", "25006", "26"
 
 // check carries out a batch that writes nothing.
 func (pg *postgres) check(ctx context.Context, c *conn, b *recordstore.Batch) error {
-	var keys []recordstore.Key
-	for _, change := range b.Changes {
-		for i := range change.Steps {
-			keys = append(keys, change.Steps[i].Key)
-		}
-	}
-	found, err := pg.ask(ctx, c, b, statement{pg.load, keyArgs(keys)})
+	found, err := pg.ask(ctx, c, b, statement{pg.load, keyArgs(b.Keys())})
 	if err != nil {
 		return err
 	}
