@@ -99,6 +99,27 @@ var onPostgresServer = []test{
 		assert.EqualValues(t, 1, fewest(func() {}))
 		assert.EqualValues(t, 2, fewest(func() { other.Status("acme") }))
 	}},
+	{"a queued decision reads its grant in the trip that locks its account", func(t *testing.T, d database) {
+		near, proxy := d.proxied(t)
+		s, db := remotetest.NewService(t, near.open(t), planlimit.PerMonth(0)), d.connect(t)
+		caller := remotetest.Caller("busy")
+		caller.Grants = []planlimit.Grant{{ID: "gift", Limit: "month", Amount: 100}}
+		decide := func() planlimit.Decision {
+			decision, err := s.Decide(t.Context(), caller)
+			assert.NoError(t, err)
+			return decision
+		}
+		decide()
+		holder, decided := leaveOpen(t, db, `SELECT FROM planlimit_state WHERE account = 'busy' FOR UPDATE`), make(chan planlimit.Decision)
+		go func() { decided <- decide() }()
+		awaitWaiter(t, db, "transactionid")
+		sent := proxy.Watch("gift")
+		_, err := holder.ExecContext(t.Context(), `UPDATE planlimit_state SET state = 'g 50' WHERE part = 'g: gift'`)
+		require.NoError(t, err)
+		require.NoError(t, holder.Commit())
+		assert.EqualValues(t, 49, (<-decided).Usage[0].GrantsLeft, "it sees what was spent while it waited")
+		assert.EqualValues(t, 1, sent.Load(), "and then only writes")
+	}},
 	{"a late statement is decided again at the server's time", func(t *testing.T, d database) {
 		store := d.open(t)
 		charge := func(account string) time.Time {
