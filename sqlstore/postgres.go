@@ -37,8 +37,9 @@ func NewPostgres(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error
 // postgres is a [recordstore.DB].
 type postgres struct {
 	*pool
-	table                         string // planlimit_state, with its schema
-	swap, load, lock, save, flush string // statements
+	table string // planlimit_state, with its schema
+
+	swap, load, lock, loadRest, save, flush string // statements
 
 	pooled   atomic.Bool  // the server's session changes from one transaction to the next
 	queueing atomic.Int32 // connections that wait for an account's lock
@@ -69,8 +70,8 @@ func (pg *postgres) open(ctx context.Context, c *conn, logger *slog.Logger) erro
 	pg.table = name.String + ".planlimit_state"
 	fill := strings.NewReplacer("{table}", pg.table, "{class}", quote(pg.table)+"::regclass::oid::int",
 		"{3 columns}", unnestColumns(3), "{5 columns}", unnestColumns(5), "{7 columns}", unnestColumns(7)).Replace
-	pg.swap, pg.load = fill(postgresSwap), fill(postgresLoad)
-	pg.lock, pg.save, pg.flush = fill(postgresLock), fill(postgresSave), fill(postgresFlush)
+	pg.swap, pg.load, pg.lock = fill(postgresSwap), fill(postgresLoad), fill(postgresLock)
+	pg.loadRest, pg.save, pg.flush = fill(postgresLoadRest), fill(postgresSave), fill(postgresFlush)
 	return postgresSchema(name.String, version).migrate(ctx, c, logger)
 }
 

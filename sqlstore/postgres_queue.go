@@ -21,6 +21,10 @@ const (
 			set_config('lock_timeout', '1s', true), set_config('idle_in_transaction_session_timeout', '1s', true),
 			pg_advisory_xact_lock({class}, hashtext(l || a))) <> ''` + postgresThenClock
 
+	// The other rows take a statement of their own, to see those that were made in the wait.
+	// It leaves out the account's row, which is locked only if the first has found it.
+	postgresLoadRest = postgresStates + ` WHERE n > 1` + postgresThenClock
+
 	// $6 says that postgresFlush follows, so that the commit need not wait for the disk.
 	postgresSave = `
 		WITH records AS (SELECT * FROM {5 columns} AS k(l, a, p, new, e)),
@@ -75,15 +79,17 @@ type postgresTx struct {
 	early  bool        // the commit does not wait for the disk
 }
 
-// Load implements [recordstore.Tx]. The first call locks the account's own row and the
-// receipt. Other rows take a further statement, which sees what was committed in the wait.
+// Load implements [recordstore.Tx]. The first call locks the account's own row, which is
+// the first key.
 func (tx *postgresTx) Load(keys []recordstore.Key) ([]string, error) {
 	var statements []statement
-	if !tx.locked {
-		statements = []statement{{sql: postgresBegin}, {tx.pg.lock, keyArgs(keys)}}
-	}
-	if tx.locked || len(tx.batch.Changes[0].Steps) > 1 {
-		statements = append(statements, statement{tx.pg.load, keyArgs(keys)})
+	switch begin, all := (statement{sql: postgresBegin}), keyArgs(keys); {
+	case tx.locked:
+		statements = []statement{{tx.pg.load, all}}
+	case len(tx.batch.Changes[0].Steps) == 1: // any other key is the receipt
+		statements = []statement{begin, {tx.pg.lock, all}}
+	default:
+		statements = []statement{begin, {tx.pg.lock, keyArgs(keys[:1])}, {tx.pg.loadRest, all}}
 	}
 	found, err := tx.pg.ask(tx.ctx, tx.conn, tx.batch, statements...)
 	if err != nil {

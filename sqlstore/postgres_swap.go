@@ -46,8 +46,9 @@ const postgresSwap = `
 	UNION ALL SELECT n, stored FROM steps WHERE c = ANY (ARRAY(SELECT c FROM lost))`
 
 const (
-	postgresLoad = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + `)` + postgresKeys + postgresThenClock
+	postgresLoad = postgresStates + postgresThenClock
 
+	postgresStates    = `SELECT n, (SELECT ` + stateOrDamaged + ` ` + postgresRow + `)` + postgresKeys
 	postgresKeys      = ` FROM {3 columns} WITH ORDINALITY AS k(l, a, p, n)`
 	postgresRow       = `FROM {table} WHERE limiter = l AND account = a AND part = p`
 	postgresClock     = `(date_part('epoch', clock_timestamp()) * 1000000)::bigint`

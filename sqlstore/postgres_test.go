@@ -114,10 +114,12 @@ var onPostgresServer = []test{
 		go func() { decided <- decide() }()
 		awaitWaiter(t, db, "transactionid")
 		sent := proxy.Watch("gift")
-		_, err := holder.ExecContext(t.Context(), `UPDATE planlimit_state SET state = 'g 50' WHERE part = 'g: gift'`)
+		_, err := holder.ExecContext(t.Context(), `
+			DELETE FROM planlimit_state WHERE part = 'g: gift';
+			INSERT INTO planlimit_state VALUES ('`+s.Name+`', 'busy', 'g: gift', 'g 50', 4000000000)`)
 		require.NoError(t, err)
 		require.NoError(t, holder.Commit())
-		assert.EqualValues(t, 49, (<-decided).Usage[0].GrantsLeft, "it sees what was spent while it waited")
+		assert.EqualValues(t, 49, (<-decided).Usage[0].GrantsLeft, "it sees a row that was made while it waited")
 		assert.EqualValues(t, 1, sent.Load(), "and then only writes")
 	}},
 	{"a late statement is decided again at the server's time", func(t *testing.T, d database) {
