@@ -4,7 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -56,6 +58,13 @@ var (
 			return d.Allowed
 		}
 	}}
+	labelled = request{", with 20 labels", func(store planlimit.Store) decider {
+		l := must(planlimit.New(store, plansOf(fullPlan(true), planlimit.PerMonth(planlimit.Unlimited).Per("endpoint")), nil))
+		return func(account string) bool {
+			d, _ := l.Decide(context.Background(), callerOf(account), planlimit.Label("endpoint", strconv.Itoa(rand.N(20))))
+			return d.Allowed
+		}
+	}}
 	metered = request{", metered", func(store planlimit.Store) decider {
 		return metering(meteredLimiter(store, planlimit.PerMonth(plenty)))
 	}}
@@ -63,7 +72,7 @@ var (
 
 var fleets = []fleet{
 	{1, 1, plain}, {1, 4, plain}, {8, 1, plain}, {8, 4, plain}, {200, 1, plain}, {200, 4, plain}, {200, 12, plain},
-	{200, 12, onCredit}, {200, 12, metered},
+	{200, 12, onCredit}, {200, 12, labelled}, {200, 12, metered},
 }
 
 // A site is a server, with the ways to make a replica that reaches it through addr.

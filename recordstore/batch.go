@@ -32,6 +32,10 @@ type Batch struct {
 	// Certain is set by a DB which knows that an error means nothing was written, or
 	// ever will be. Set before Apply, it spares the receipt.
 	Certain bool
+
+	// recent are records that the requests which join a contended batch are likely to
+	// need. To load them only then would keep its account locked for another round trip.
+	recent []Key
 }
 
 // Keys returns that of each step of each change, in order.
@@ -97,7 +101,7 @@ type Tx interface {
 // have changed are made again on the spot, so they need no second transaction.
 func (b *Batch) Apply(tx Tx) error {
 	loaded := snapshot{}
-	keys := b.Keys()
+	keys := append(b.Keys(), b.recent...)
 	receipt := b.Receipt
 	wantsReceipt := receipt.Value != "" && !b.Certain
 	if wantsReceipt {

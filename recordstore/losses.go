@@ -2,6 +2,7 @@ package recordstore
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 )
@@ -11,6 +12,7 @@ const (
 	contendedAfter = 3
 	contendedFor   = time.Second
 	maxPause       = 20 * time.Millisecond
+	maxRecent      = 64
 )
 
 // losses tells which accounts keep losing to other writers. The replica that wrote
@@ -24,6 +26,7 @@ type losses struct {
 type streak struct {
 	length int
 	until  time.Time // of being contended
+	recent []Key     // besides the account's own, that its turns have needed
 }
 
 // noteGuesses takes in changes that were worked out from the cache alone.
@@ -46,11 +49,12 @@ func (l *losses) mostlyStale() bool {
 	return l.stale > 1.0/3
 }
 
-func (l *losses) contended(own Key) bool {
+// contended reports whether an account is, and which other records its turns have needed.
+func (l *losses) contended(own Key) (recent []Key, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s, ok := l.accounts[own]
-	return ok && time.Now().Before(s.until)
+	return s.recent, ok && time.Now().Before(s.until)
 }
 
 // lose notes a loss, and returns how long to wait before trying again.
@@ -69,17 +73,28 @@ func (l *losses) lose(own Key) time.Duration {
 func (l *losses) isolate(own Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.set(own, streak{l.accounts[own].length, time.Now().Add(contendedFor)})
+	s := l.accounts[own]
+	s.until = time.Now().Add(contendedFor)
+	l.set(own, s)
 }
 
-func (l *losses) win(own Key) {
+// win ends the streak of the account that the steps are for. If that has been contended it
+// may be again, so it notes their records.
+func (l *losses) win(steps []Step) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if s, ok := l.accounts[own]; ok && time.Now().Before(s.until) {
-		l.set(own, streak{until: s.until})
-	} else {
+	own := steps[0].Key
+	s := l.accounts[own]
+	if s.until.IsZero() {
 		delete(l.accounts, own)
+		return
 	}
+	for _, step := range steps[1:] {
+		if !slices.Contains(s.recent, step.Key) {
+			s.recent = append(s.recent, step.Key)
+		}
+	}
+	l.set(own, streak{until: s.until, recent: s.recent[max(0, len(s.recent)-maxRecent):]})
 }
 
 func (l *losses) forget(own Key) {

@@ -37,10 +37,10 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 	changes := make([]*Change, 0, len(fresh))
 	for _, job := range fresh {
 		c := b.decide(job, now)
-		if c.Writes() && b.losses.contended(c.Steps[0].Key) && b.reserveAlone() {
+		if recent, contended := b.losses.contended(c.Steps[0].Key); contended && c.Writes() && b.reserveAlone() {
 			go func() {
 				defer func() { <-b.alone }()
-				b.run(ctx, &Batch{Changes: []*Change{c}, From: now, Contended: true}, finish)
+				b.run(ctx, &Batch{Changes: []*Change{c}, From: now, Contended: true, recent: recent}, finish)
 			}()
 		} else {
 			changes = append(changes, c)
@@ -150,7 +150,7 @@ func (b *backend) run(ctx context.Context, batch *Batch, finish func([]*remote.J
 				job.Outcome, job.Receipt, job.Place = remote.InDoubt, receipt, i
 			}
 		case b.conclude(c):
-			b.losses.win(own)
+			b.losses.win(c.Steps)
 		}
 		if job.Outcome == remote.NotApplied && job.Err == nil {
 			if pause := b.losses.lose(own); pause > 0 {

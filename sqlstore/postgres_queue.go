@@ -86,7 +86,7 @@ func (tx *postgresTx) Load(keys []recordstore.Key) ([]string, error) {
 	switch begin, all := (statement{sql: postgresBegin}), keyArgs(keys); {
 	case tx.locked:
 		statements = []statement{{tx.pg.load, all}}
-	case len(tx.batch.Changes[0].Steps) == 1: // any other key is the receipt
+	case len(keys) == 2 && keys[1] == tx.batch.Receipt.Key:
 		statements = []statement{begin, {tx.pg.lock, all}}
 	default:
 		statements = []statement{begin, {tx.pg.lock, keyArgs(keys[:1])}, {tx.pg.loadRest, all}}
