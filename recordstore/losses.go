@@ -20,33 +20,12 @@ const (
 type losses struct {
 	mu       sync.Mutex
 	accounts map[Key]streak
-	stale    float64 // a moving average of the share of guesses that were wrong
 }
 
 type streak struct {
 	length int
 	until  time.Time // of being contended
 	recent []Key     // besides the account's own, that its turns have needed
-}
-
-// noteGuesses takes in changes that were worked out from the cache alone.
-func (l *losses) noteGuesses(changes []*Change) {
-	const weight = 1.0 / 64
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, c := range changes {
-		if l.stale *= 1 - weight; !c.Applied {
-			l.stale += weight
-		}
-	}
-}
-
-// mostlyStale reports whether over half of the first guesses are wrong. Each of those
-// is followed by a right one, which makes a third of all.
-func (l *losses) mostlyStale() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.stale > 1.0/3
 }
 
 // contended reports whether an account is, and which other records its turns have needed.

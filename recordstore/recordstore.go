@@ -88,7 +88,7 @@ type Store struct{ backend *backend }
 // New returns a store in db, and starts pruning it.
 func New(db DB, opts Options) *Store {
 	b := &backend{db: db, alone: make(chan struct{}, maxAlone)}
-	config := remote.Config{Workers: opts.Workers, Congested: b.congested, SlowAfter: 100 * time.Millisecond, Logger: opts.Logger}
+	config := remote.Config{Workers: opts.Workers, Congested: b.reloads.congested, SlowAfter: 100 * time.Millisecond, Logger: opts.Logger}
 	if opts.Workers <= 1 {
 		config.Workers, config.SlowAfter = 1, time.Minute // a second writer would only wait
 	}

@@ -18,16 +18,16 @@ const (
 // any other to be absent. So a decision is one call to the database if that guess is
 // right, and otherwise the first call has told it the truth for a second.
 type backend struct {
-	db         DB
-	queue      *remote.Store
-	cache      cache
-	clock      clock
-	losses     losses
-	congestion congestion
-	receipts   remote.Receipts
-	slots      remote.Slots
-	alone      chan struct{} // a semaphore of maxAlone
-	pruned     Key           // where pruning has got to
+	db       DB
+	queue    *remote.Store
+	cache    cache
+	clock    clock
+	losses   losses
+	reloads  reloads
+	receipts remote.Receipts
+	slots    remote.Slots
+	alone    chan struct{} // a semaphore of maxAlone
+	pruned   Key           // where pruning has got to
 }
 
 // Run implements [remote.Backend].
@@ -46,11 +46,11 @@ func (b *backend) Run(ctx context.Context, jobs []*remote.Job, finish func([]*re
 			changes = append(changes, c)
 		}
 	}
-	if len(changes) > 1 && b.losses.mostlyStale() {
+	if len(changes) > 1 && b.reloads.needed() {
 		b.run(ctx, b.reload(ctx, &Batch{Changes: changes, From: now}), finish)
 	} else if len(changes) > 0 {
 		b.run(ctx, &Batch{Changes: changes, From: now}, finish)
-		b.losses.noteGuesses(changes)
+		b.reloads.noteGuesses(changes)
 	}
 	for receipt, jobs := range inDoubt {
 		b.resolve(ctx, receipt, jobs)
@@ -65,36 +65,6 @@ func (b *backend) decide(job *remote.Job, now time.Time) *Change {
 	c.Steps = c.rule(b.cache.value, now)
 	return c
 }
-
-// reload reads the records of a batch, and decides again. Among many replicas most
-// guesses are wrong, and to find that out by a read costs the database a third of what
-// a write that loses does. If the read fails, the guesses stand.
-func (b *backend) reload(ctx context.Context, batch *Batch) *Batch {
-	// The reads have no rule, which [Batch.Apply] would run, and so write.
-	reads := make([]*Change, len(batch.Changes))
-	for i, c := range batch.Changes {
-		reads[i] = &Change{Steps: c.Steps}
-		for j := range c.Steps {
-			c.Steps[j].Write = false
-		}
-	}
-	if sent := time.Now(); b.swap(ctx, &Batch{Changes: reads, From: batch.From}) == nil {
-		b.congestion.noteRead(time.Since(sent))
-		b.losses.noteGuesses(reads)
-		for _, read := range reads {
-			b.cache.learn(read)
-		}
-		batch.From = b.clock.now()
-	}
-	for _, c := range batch.Changes {
-		c.Steps = c.rule(b.cache.value, batch.From)
-	}
-	return batch
-}
-
-// congested reports whether statements queue at the database. That is known only while
-// batches are reloaded.
-func (b *backend) congested() bool { return b.losses.mostlyStale() && b.congestion.present() }
 
 func (b *backend) reserveAlone() bool {
 	select {

@@ -8,12 +8,12 @@ import (
 )
 
 func TestCongestion(t *testing.T) {
-	var c congestion
+	r := reloads{stale: 1}
 	for _, step := range []struct {
-		says    string
-		reads   int
-		took    time.Duration
-		present bool
+		says      string
+		reads     int
+		took      time.Duration
+		congested bool
 	}{
 		{"distance is no congestion", 20, 5 * time.Millisecond, false},
 		{"nor is one slow read", 1, 8 * time.Millisecond, false},
@@ -23,8 +23,8 @@ func TestCongestion(t *testing.T) {
 		{"for a while", 20_000, 20 * time.Millisecond, false},
 	} {
 		for range step.reads {
-			c.noteRead(step.took)
+			r.noteRead(step.took)
 		}
-		assert.Equal(t, step.present, c.present(), step.says)
+		assert.Equal(t, step.congested, r.congested(), step.says)
 	}
 }
