@@ -14,11 +14,12 @@ import (
 	"github.com/planlimit/planlimit/internal/testserver"
 )
 
-// Traffic is skewed: three accounts get 30% of the calls, and 5,000 the rest.
-const (
-	busyAccounts, otherAccounts = 3, 5_000
-	busyPercent                 = 30
-)
+const otherAccounts = 5_000
+
+// A skew is how many accounts are busy, and their share of the calls.
+type skew struct{ accounts, percent int }
+
+var three, thirty, many = skew{3, 30}, skew{30, 60}, skew{150, 90}
 
 // A link is the way from the replicas to their server.
 type link struct {
@@ -37,6 +38,7 @@ var links = []link{
 type fleet struct {
 	callers, replicas int
 	request
+	busy skew
 }
 
 // A request is what planlimit is asked. The peers are always asked the same.
@@ -71,8 +73,18 @@ var (
 )
 
 var fleets = []fleet{
-	{1, 1, plain}, {1, 4, plain}, {8, 1, plain}, {8, 4, plain}, {200, 1, plain}, {200, 4, plain}, {200, 12, plain},
-	{200, 12, onCredit}, {200, 12, labelled}, {200, 12, metered},
+	{1, 1, plain, three}, {1, 4, plain, three}, {8, 1, plain, three}, {8, 4, plain, three},
+	{200, 1, plain, three}, {200, 4, plain, three}, {200, 12, plain, three},
+	{200, 12, plain, thirty}, {200, 12, plain, many},
+	{200, 12, onCredit, three}, {200, 12, labelled, three}, {200, 12, metered, three},
+}
+
+func (f fleet) String() string {
+	name := fmt.Sprintf("%d/%d%s", f.callers, f.replicas, f.name)
+	if f.busy != three {
+		name += fmt.Sprintf(", %d%% for %d accounts", f.busy.percent, f.busy.accounts)
+	}
+	return name
 }
 
 // A site is a server, with the ways to make a replica that reaches it through addr.
@@ -84,7 +96,7 @@ type site struct {
 }
 
 func networkSuite(*scope) {
-	accounts := newIDs(busyAccounts + otherAccounts)
+	accounts := newIDs(many.accounts + otherAccounts)
 	for _, kind := range []struct {
 		name, peer string
 		links      []link
@@ -97,14 +109,14 @@ func networkSuite(*scope) {
 			var at site
 			for _, l := range kind.links {
 				for _, f := range fleets {
-					name := fmt.Sprintf("%s, %d/%d%s", l.name, f.callers, f.replicas, f.name)
+					name := l.name + ", " + f.String()
 					if !wanted(kind.name + ": " + name) {
 						continue
 					}
 					if at.server == nil {
 						at = kind.start(s, accounts)
-						table(kind.name+" on a network, with 30% of the calls for three accounts and the rest for 5,000",
-							"round trip, callers/replicas", "decisions a second", "503s", "p99 of the 5,000", "p99 of the three",
+						table(kind.name+" on a network, with 30% of the calls for three busy accounts, or as stated, and the rest for 5,000",
+							"round trip, callers/replicas", "decisions a second", "503s", "p99 of the 5,000", "p99 of the busy",
 							"miscounted", kind.peer, "planlimit's lead")
 					}
 					row(append([]string{name}, at.compare(l, f, accounts)...)...)
@@ -198,6 +210,7 @@ func (at site) compare(l link, f fleet, accounts ids) []string {
 // A skewedLoad calls a fleet, and keeps its own record of what was served.
 type skewedLoad struct {
 	callers  int
+	skew     skew
 	replicas []decider
 	accounts ids
 	served   []atomic.Int64 // for each account
@@ -206,7 +219,7 @@ type skewedLoad struct {
 }
 
 func newSkewedLoad(f fleet, accounts ids, replica func() decider) *skewedLoad {
-	l := &skewedLoad{callers: f.callers, accounts: accounts, served: make([]atomic.Int64, accounts.len())}
+	l := &skewedLoad{callers: f.callers, skew: f.busy, accounts: accounts, served: make([]atomic.Int64, accounts.len())}
 	for range f.replicas {
 		l.replicas = append(l.replicas, replica())
 	}
@@ -230,9 +243,9 @@ func (l *skewedLoad) run() {
 	took, isBusy := make([]time.Duration, most), make([]bool, most)
 	for _, d := range []time.Duration{*remoteRun / 4, *remoteRun} {
 		l.all = timeEach(l.callers, most, d, func(c *caller, i int) bool {
-			account := busyAccounts + c.intN(otherAccounts)
-			if isBusy[i] = c.intN(100) < busyPercent; isBusy[i] {
-				account = c.intN(busyAccounts)
+			account := l.skew.accounts + c.intN(otherAccounts)
+			if isBusy[i] = c.intN(100) < l.skew.percent; isBusy[i] {
+				account = c.intN(l.skew.accounts)
 			}
 			start := time.Now()
 			defer func() { took[i] = time.Since(start) }()
