@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math"
 	"strconv"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -232,42 +231,4 @@ func TestUnfitNamesAreRejected(t *testing.T) {
 	assert.ErrorIs(t, store.Erase(t.Context(), "", ""), ledger.ErrRejected, "which would be every account")
 	records, _ := db.List(t.Context(), recordstore.Page{Size: 1})
 	assert.Empty(t, records)
-}
-
-// A countingTx counts its loads.
-type countingTx struct {
-	table
-	loads *int
-}
-
-func (tx countingTx) Load(keys []recordstore.Key) ([]string, error) {
-	*tx.loads++
-	return tx.table.Load(keys)
-}
-
-func TestATurnLoadsTheLabelsOfEarlierOnesAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		db, loads := newDB(), 0
-		db.onSwap = func(b *recordstore.Batch, _ func() error) error {
-			if !b.Contended {
-				return recordstore.ErrConflict
-			}
-			time.Sleep(10 * time.Millisecond) // in line
-			return b.Apply(countingTx{db.records, &loads})
-		}
-		store := open(t, db)
-		turn := func(labels ...string) int {
-			loads = 0
-			var requests sync.WaitGroup
-			for _, label := range labels {
-				requests.Go(func() { adjust(t, store, hour(label, 1)) })
-				time.Sleep(time.Millisecond)
-			}
-			requests.Wait()
-			return loads
-		}
-		assert.Equal(t, 2, turn("search", "export"), "the second request has joined during the wait")
-		assert.Equal(t, 1, turn("search", "export"))
-		assert.Equal(t, 1, turn("import", "search", "export"))
-	})
 }

@@ -94,6 +94,7 @@ func (b *backend) swap(ctx context.Context, batch *Batch) error {
 func (b *backend) run(ctx context.Context, batch *Batch, finish func([]*remote.Job)) {
 	receipt := b.receipts.In(b.slots.Take())
 	batch.Receipt = receiptRecord(receipt, batch.From)
+	guess := batch.Changes[0].Steps[0].Old
 	err := b.swap(ctx, batch)
 	conflict, rejected := errors.Is(err, ErrConflict), errors.Is(err, ledger.ErrRejected)
 	if err == nil || batch.Certain && !conflict { // in a conflict, the receipt may be what is locked
@@ -120,10 +121,11 @@ func (b *backend) run(ctx context.Context, batch *Batch, finish func([]*remote.J
 				job.Outcome, job.Receipt, job.Place = remote.InDoubt, receipt, i
 			}
 		case b.conclude(c):
-			b.losses.win(c.Steps)
+			// Turns are worth it while requests pile up here, and others write too.
+			b.losses.win(c.Steps, batch.Contended && len(job.Ops) > 1 && c.Steps[0].Old != guess)
 		}
 		if job.Outcome == remote.NotApplied && job.Err == nil {
-			if pause := b.losses.lose(own); pause > 0 {
+			if pause := b.losses.lose(own, len(job.Ops)); pause > 0 {
 				time.AfterFunc(pause, func() { finish([]*remote.Job{job}) })
 				continue
 			}
