@@ -50,9 +50,10 @@ func (b *Batch) Keys() []Key {
 }
 
 // MayShowEarly reports whether others may read what b writes before that is durable.
-// [DB.Swap] must still wait until it is, and then find the receipt. It is false for erasing
-// and for the end of a job, since whoever finds either done takes it for final. Ask from
-// [Tx.Save], as requests may join b until then.
+// [DB.Swap] must then save the receipt, and return once it has found that durable.
+//
+// It is false for erasing and for the end of a job, since whoever finds either done takes
+// it for final. Ask from [Tx.Save], as requests may join b until then.
 func (b *Batch) MayShowEarly() bool {
 	return !slices.ContainsFunc(b.Changes, func(c *Change) bool { return c.job == nil || slices.ContainsFunc(c.job.Ops, endsJob) })
 }
@@ -132,13 +133,13 @@ func (b *Batch) Apply(tx Tx) error {
 		if c.Applied && c.Writes() {
 			receipt.Value += " " + strconv.Itoa(i)
 			for _, s := range c.Steps {
-				if s.Write && s.Value != s.Old {
+				if s.Write && (s.Value != s.Old || s.Account == "") { // see fence
 					records = append(records, s.Record)
 				}
 			}
 		}
 	}
-	if wantsReceipt && receipt != b.Receipt {
+	if anyWrites := receipt != b.Receipt; anyWrites && wantsReceipt {
 		records = append(records, receipt)
 	}
 	if len(records) == 0 {

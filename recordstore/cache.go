@@ -2,6 +2,7 @@ package recordstore
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 )
@@ -36,6 +37,11 @@ func (c *cache) get(key Key) cached {
 		return r
 	}
 	return c.old[key]
+}
+
+// differs reports whether a change has found any record to be other than it was seen last.
+func (c *cache) differs(change *Change) bool {
+	return slices.ContainsFunc(change.Steps, func(s Step) bool { return s.Old != c.value(s.Key) })
 }
 
 // learn notes the records as a change has left or found them.

@@ -14,7 +14,7 @@ const (
 	// The first loss is to be expected, of an account that another replica saw last.
 	maxLosses, maxLosing = 12, 25 * time.Millisecond
 
-	contendedFor = time.Second // unless a win ends or renews that
+	contendedFor = time.Second // unless a write ends or renews that
 	maxPause     = 20 * time.Millisecond
 	maxRecent    = 64
 )
@@ -27,18 +27,21 @@ type losses struct {
 }
 
 type streak struct {
-	length int
-	since  time.Time // its first loss
-	until  time.Time // of being contended
-	recent []Key     // besides the account's own, that its turns have needed
+	length   int
+	since    time.Time // its first loss
+	until    time.Time // of being contended
+	isolated time.Time // the same, however it fares meanwhile
+	recent   []Key     // besides the account's own, that its turns have needed
 }
+
+func (s *streak) contended(now time.Time) bool { return now.Before(s.until) || now.Before(s.isolated) }
 
 // contended reports whether an account is, and which other records its turns have needed.
 func (l *losses) contended(own Key) (recent []Key, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s, ok := l.accounts[own]
-	return s.recent, ok && time.Now().Before(s.until)
+	return s.recent, ok && s.contended(time.Now())
 }
 
 // lose notes a loss of so many requests, and returns how long to wait before trying again.
@@ -59,30 +62,33 @@ func (l *losses) isolate(own Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := l.accounts[own]
-	s.until = time.Now().Add(contendedFor)
+	s.isolated = time.Now().Add(contendedFor)
 	l.set(own, s)
 }
 
-// win ends the streak of the account that the steps are for, and says whether it is still
-// contended. One that has been may be again, so its records are noted.
-func (l *losses) win(steps []Step, still bool) {
+// win ends the streak of c's account. If c writes, the account stays contended only if
+// told to. One that has been may be again, so its records are noted.
+func (l *losses) win(c *Change, stay bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	own, until := steps[0].Key, time.Now()
-	if l.accounts[own].until.IsZero() {
+	own := c.Steps[0].Key
+	s := l.accounts[own]
+	if s.until.IsZero() && s.isolated.IsZero() {
 		delete(l.accounts, own)
 		return
 	}
-	if still {
-		until = until.Add(contendedFor)
+	if stay {
+		s.until = time.Now().Add(contendedFor)
+	} else if c.Writes() {
+		s.until = time.Now()
 	}
-	recent := l.accounts[own].recent
-	for _, step := range steps[1:] {
-		if !slices.Contains(recent, step.Key) {
-			recent = append(recent, step.Key)
+	for _, step := range c.Steps[1:] {
+		if !slices.Contains(s.recent, step.Key) {
+			s.recent = append(s.recent, step.Key)
 		}
 	}
-	l.set(own, streak{until: until, recent: recent[max(0, len(recent)-maxRecent):]})
+	s.length, s.since, s.recent = 0, time.Time{}, s.recent[max(0, len(s.recent)-maxRecent):]
+	l.set(own, s)
 }
 
 func (l *losses) forget(own Key) {
@@ -98,10 +104,10 @@ func (l *losses) set(own Key, s streak) {
 	l.accounts[own] = s
 }
 
-// prune forgets the accounts that are not contended.
+// prune forgets the accounts that are neither contended nor on their way to it.
 func (l *losses) prune() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(l.accounts, func(_ Key, s streak) bool { return now.After(s.until) })
+	maps.DeleteFunc(l.accounts, func(_ Key, s streak) bool { return !s.contended(now) && now.Sub(s.since) > contendedFor })
 }

@@ -94,7 +94,6 @@ func (b *backend) swap(ctx context.Context, batch *Batch) error {
 func (b *backend) run(ctx context.Context, batch *Batch, finish func([]*remote.Job)) {
 	receipt := b.receipts.In(b.slots.Take())
 	batch.Receipt = receiptRecord(receipt, batch.From)
-	guess := batch.Changes[0].Steps[0].Old
 	err := b.swap(ctx, batch)
 	conflict, rejected := errors.Is(err, ErrConflict), errors.Is(err, ledger.ErrRejected)
 	if err == nil || batch.Certain && !conflict { // in a conflict, the receipt may be what is locked
@@ -113,6 +112,8 @@ func (b *backend) run(ctx context.Context, batch *Batch, finish func([]*remote.J
 		if culprit {
 			b.losses.isolate(own)
 		}
+		// Turns are worth it while requests pile up here, and others write too.
+		stay := batch.Contended && len(job.Ops) > 1 && b.cache.differs(c)
 		switch {
 		case conflict:
 			job.Err = nil
@@ -121,8 +122,7 @@ func (b *backend) run(ctx context.Context, batch *Batch, finish func([]*remote.J
 				job.Outcome, job.Receipt, job.Place = remote.InDoubt, receipt, i
 			}
 		case b.conclude(c):
-			// Turns are worth it while requests pile up here, and others write too.
-			b.losses.win(c.Steps, batch.Contended && len(job.Ops) > 1 && c.Steps[0].Old != guess)
+			b.losses.win(c, stay)
 		}
 		if job.Outcome == remote.NotApplied && job.Err == nil {
 			if pause := b.losses.lose(own, len(job.Ops)); pause > 0 {

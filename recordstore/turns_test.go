@@ -68,7 +68,7 @@ func TestWhenAnAccountTakesTurns(t *testing.T) {
 				time.Sleep(c.trip)
 				switch {
 				case b.Contended && c.contested:
-					adjust(t, other, hour("", 1))
+					adjust(t, other, hour("label", 1))
 					fallthrough
 				case b.Contended:
 					turns++
@@ -80,12 +80,30 @@ func TestWhenAnAccountTakesTurns(t *testing.T) {
 			}
 			var requests sync.WaitGroup
 			for range c.requests {
-				requests.Go(func() { adjust(t, store, hour("", 1)) })
+				requests.Go(func() { adjust(t, store, hour("label", 1)) })
 				synctest.Wait()
 			}
 			requests.Wait()
-			adjust(t, store, hour("", 1))
+			adjust(t, store, hour("label", 1))
 			assert.Equal(t, []int{c.losses, c.nextTurns}, []int{losses, turns - 1}, name)
 		})
 	}
+}
+
+func TestAnAccountThatSpoilsABatchStaysAloneForASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, alone := newDB(), []bool{}
+		db.onSwap = func(b *recordstore.Batch, swap func() error) error {
+			if alone = append(alone, b.Contended); len(alone) == 1 {
+				return recordstore.ErrConflict
+			}
+			return swap()
+		}
+		store := open(t, db)
+		for range 3 {
+			adjust(t, store, hour("", 1))
+			time.Sleep(600 * time.Millisecond)
+		}
+		assert.Equal(t, []bool{false, true, true, false}, alone)
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -120,7 +121,7 @@ func (tx *postgresTx) Save(records []recordstore.Record) error {
 // commit returns once the writes are durable. If it may, it frees the account first, so
 // that the next replica's turn overlaps with the wait for the disk.
 func (tx *postgresTx) commit() error {
-	statements, receipt := append(tx.writes, statement{sql: postgresCommit}), &tx.batch.Receipt
+	statements, receipt := slices.Concat(tx.writes, []statement{{sql: postgresCommit}}), &tx.batch.Receipt
 	if !tx.early {
 		_, _, err := tx.pg.send(tx.ctx, tx.conn, statements...)
 		return err
