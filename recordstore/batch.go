@@ -38,7 +38,7 @@ type Batch struct {
 	recent []Key
 }
 
-// Keys returns that of each step of each change, in order.
+// Keys returns the key of each step of each change, in order.
 func (b *Batch) Keys() []Key {
 	keys := make([]Key, 0, len(b.Changes)+1)
 	for _, c := range b.Changes {
