@@ -68,6 +68,12 @@ func TestPrunesAccounts(t *testing.T) {
 					age(t, client, keyOf(s, strconv.Itoa(i)), "")
 				}
 			}
+			// On a slow machine the store's own pruning has begun by now, and passed some of them.
+			require.NoError(t, store.Close())
+			require.NoError(t, client.Del(t.Context(), "planlimit:cursors").Err())
+			store = open(t, client)
+			s = s.On(store)
+
 			require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", maxMemory).Err())
 			pruneAll(t, store)
 			assert.Len(t, client.Keys(t.Context(), keyOf(s, "*")).Val(), accounts-accounts/oneIn)
