@@ -205,9 +205,9 @@ type admission struct {
 	packed  decide.Packed
 }
 
-// init gives a the result of a caller's request that is still running.
+// init gives a the result of a caller's request.
 func (a *admission) init(l *Limiter, ws *workspace, caller *Caller) {
-	a.limiter, a.live, a.running = l, ws, true
+	a.limiter, a.live = l, ws
 	a.overrides, a.grants, a.labels = caller.Overrides, caller.Grants, caller.Labels
 	if ws.Key == (digest{}) && ws.Plan != nil {
 		ws.Key = caller.keyDigest()

@@ -112,7 +112,6 @@ func (l *Limiter) Decide(ctx context.Context, caller Caller, opts ...RouteOption
 	l.report(ctx, &d)
 	d.admission = a
 	holds := ws.Holds()
-	a.running = false
 	a.rest()
 	if holds {
 		a.endWith(ctx)

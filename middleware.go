@@ -121,7 +121,7 @@ func (l *Limiter) serve(w http.ResponseWriter, r *http.Request, next http.Handle
 
 	if l.serves(res) && (changeable || res.Holds()) {
 		x := &exchange{Context: ctx}
-		x.request, x.billedElsewhere = *r.WithContext(x), l.shadow && mayBeBilled(w)
+		x.request, x.running, x.billedElsewhere = *r.WithContext(x), true, l.shadow && mayBeBilled(w)
 		l.respond(w, r, ws)
 		x.init(l, ws, &caller)
 		x.serve(w, next, rt, buffer)

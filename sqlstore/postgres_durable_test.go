@@ -61,15 +61,15 @@ func TestPostgresCommitsAreDurable(t *testing.T) {
 		}
 	}
 	// Without a pipeline the flush is a command of its own, which the proxy can pick out.
-	queuedWith := func(fault func(*testserver.Proxy) error) func(*testing.T) (*remotetest.Service, remotetest.Statuses) {
+	queuedWith := func(afterCommit func(*testserver.Proxy)) func(*testing.T) (*remotetest.Service, remotetest.Statuses) {
 		return func(t *testing.T) (*remotetest.Service, remotetest.Statuses) {
 			near, proxy := d.proxied(t)
 			var once sync.Once
-			s := generousService(t, near.openWrapped(t, func(query string) (err error) {
+			s := generousService(t, near.openWrapped(t, func(query string) error {
 				if query == "COMMIT" {
-					once.Do(func() { err = fault(proxy) })
+					once.Do(func() { afterCommit(proxy) })
 				}
-				return err
+				return nil
 			}))
 			served := s.Statuses("busy", 1)
 			served[<-queueOne(t, d.connect(t), s)]++
@@ -96,8 +96,8 @@ func TestPostgresCommitsAreDurable(t *testing.T) {
 		"three that queue for the account":    underLoad(3),
 		"a correction that finds itself done": repeated(func(_ *testing.T, _ *sql.DB, set func() error) error { return set() }),
 		"the same, queued":                    repeated(func(t *testing.T, db *sql.DB, set func() error) error { return <-queued(t, db, set) }),
-		"a queued write":                      queuedWith(func(*testserver.Proxy) error { return nil }),
-		"one whose flush is lost":             queuedWith(func(p *testserver.Proxy) error { p.Once(testserver.DropCommand, flush); return nil }),
+		"a queued write":                      queuedWith(func(*testserver.Proxy) {}),
+		"one whose flush is lost":             queuedWith(func(p *testserver.Proxy) { p.Once(testserver.DropCommand, flush) }),
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, served := serve(t)

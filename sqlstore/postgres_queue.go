@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	postgresBegin  = `BEGIN ISOLATION LEVEL READ COMMITTED`
-	postgresCommit = `COMMIT`
+	postgresBegin = `BEGIN ISOLATION LEVEL READ COMMITTED`
 
 	// Those who wait for a row are woken all together, in no order. An advisory lock
 	// makes them take turns. The last setting frees the account of a replica that freezes.
@@ -87,7 +86,7 @@ func (tx *postgresTx) Load(keys []recordstore.Key) ([]string, error) {
 	switch begin, all := (statement{sql: postgresBegin}), keyArgs(keys); {
 	case tx.locked:
 		statements = []statement{{tx.pg.load, all}}
-	case len(keys) == 2 && keys[1] == tx.batch.Receipt.Key:
+	case len(keys) == 2 && keys[1] == tx.batch.Receipt.Key: // which spares a statement, and without pgx a trip
 		statements = []statement{begin, {tx.pg.lock, all}}
 	default:
 		statements = []statement{begin, {tx.pg.lock, keyArgs(keys[:1])}, {tx.pg.loadRest, all}}
@@ -121,7 +120,7 @@ func (tx *postgresTx) Save(records []recordstore.Record) error {
 // commit returns once the writes are durable. If it may, it frees the account first, so
 // that the next replica's turn overlaps with the wait for the disk.
 func (tx *postgresTx) commit() error {
-	statements, receipt := slices.Concat(tx.writes, []statement{{sql: postgresCommit}}), &tx.batch.Receipt
+	statements, receipt := slices.Concat(tx.writes, []statement{{sql: `COMMIT`}}), &tx.batch.Receipt
 	if !tx.early {
 		_, _, err := tx.pg.send(tx.ctx, tx.conn, statements...)
 		return err
